@@ -1,0 +1,37 @@
+"""The checks that every question makes of its model, law and options."""
+
+from numbers import Integral, Real
+from typing import Any
+
+from pushforward.errors import ArgumentError
+from pushforward.frontends.load import load
+from pushforward.graph.network import Network
+from pushforward.laws.base import Law
+
+
+def checked_network(source: Any, law: Law) -> Network:
+    """The network of `source`, once it is known that `law` describes its input."""
+    if not isinstance(law, Law):
+        raise ArgumentError(
+            f"The inputs must be described by a law such as pushforward.Normal(mean, std=...); got "
+            f"{type(law).__name__}. Wrap SciPy distributions in pushforward.Joint([...])."
+        )
+    net = source if isinstance(source, Network) else load(source, example_shape=law.shape)
+    described, taken = ([n for n in shape if n != 1] for shape in (law.shape, net.input_shape))
+    if law.size != net.input_size or (len(described) > 1 and len(taken) > 1 and described != taken):
+        raise ArgumentError(
+            f"The law describes {law.size} inputs in shape {law.shape}, but the network takes "
+            f"{net.input_size} in shape {net.input_shape}. Describe one row, flat or in the network's shape; "
+            "if only some inputs are uncertain, use pushforward.Partial."
+        )
+    return net
+
+
+def check_tolerance(tolerance: float, name: str = "tol") -> None:
+    if not (isinstance(tolerance, Real) and 0 < tolerance < 1):
+        raise ArgumentError(f"{name} must be a number above 0 and below 1; got {tolerance!r}.")
+
+
+def check_seed(seed: int) -> None:
+    if not (isinstance(seed, Integral) and seed >= 0):
+        raise ArgumentError(f"seed must be a whole number, 0 or more; got {seed!r}.")

@@ -1,0 +1,1 @@
+"""Readers that turn a trained model into a `Network`."""

@@ -1,0 +1,1 @@
+"""Networks as graphs of plain-data ops, and their evaluation with torch."""

@@ -1,0 +1,79 @@
+"""The linear part and the constant of every affine op, so that one rule of a method serves them all."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pushforward.graph import ops
+from pushforward.graph.ops import fetch
+
+
+def linear_part(op: ops.Affine, *inputs: Tensor) -> Tensor:
+    """The op without its constant, on tensors [rows, *shape]."""
+    return _LINEAR_PARTS[type(op)](op, *inputs)
+
+
+def constant_part(op: ops.Affine, like: Tensor) -> Tensor | None:
+    """What the op adds to its linear part, broadcastable to its output; None if it adds nothing."""
+    match op:
+        case ops.Dense(bias=constant) | ops.Scale(shift=constant) if constant is not None:
+            return fetch(constant, like)
+        case ops.Conv(bias=constant) if constant is not None:
+            return fetch(constant, like).reshape(-1, *[1] * len(op.stride))
+    return None
+
+
+def pad(x: Tensor, padding: ops.Padding, value: float = 0.0) -> Tensor:
+    """Pad the last axes of x."""
+    amounts = [amount for pair in reversed(padding) for amount in pair]
+    return functional.pad(x, amounts, value=value) if any(amounts) else x
+
+
+def convolve(op: ops.Conv, x: Tensor, bias: Tensor | None = None) -> Tensor:
+    """The convolution of x [..., channels, *space], plus `bias` in the same pass."""
+    space = len(op.stride)
+    images = x.reshape(-1, *x.shape[-space - 1 :])
+    margins = tuple(before for before, _ in op.padding)
+    if any(before != after for before, after in op.padding):
+        images, margins = pad(images, op.padding), (0,) * space
+    function = functional.conv1d if space == 1 else functional.conv2d
+    y = function(images, fetch(op.weight, x), bias, op.stride, margins, op.dilation, op.groups)
+    return y.reshape(*x.shape[: -space - 1], *y.shape[1:])
+
+
+def _average_pool(op: ops.AvgPool, x: Tensor) -> Tensor:
+    space = len(op.window)
+    pool = functional.avg_pool1d if space == 1 else functional.avg_pool2d
+    planes = x.reshape(-1, 1, *x.shape[-space:])
+    y = pool(pad(planes, op.padding), op.window, op.stride)
+    if not op.count_padding and any(map(any, op.padding)):
+        y = y / pool(pad(x.new_ones(1, *planes.shape[1:]), op.padding), op.window, op.stride)
+    return y.reshape(*x.shape[:-space], *y.shape[2:])
+
+
+def _add(op: ops.Add, first: Tensor, *others: Tensor) -> Tensor:
+    total = first if op.coefficients[0] == 1 else first * op.coefficients[0]
+    for coefficient, x in zip(op.coefficients[1:], others, strict=True):
+        total = torch.add(total, x, alpha=coefficient)
+    return total
+
+
+def _gather(op: ops.Gather, x: Tensor) -> Tensor:
+    with_zero = functional.pad(x.reshape(len(x), x.shape[1:].numel()), (0, 1))
+    return with_zero[:, op.index.to(x.device)]
+
+
+_LINEAR_PARTS: dict[type, Callable[..., Any]] = {
+    ops.Dense: lambda op, x: functional.linear(x, fetch(op.weight, x)),
+    ops.Conv: convolve,
+    ops.AvgPool: _average_pool,
+    ops.Scale: lambda op, x: x if op.scale is None else x * fetch(op.scale, x),
+    ops.Add: _add,
+    ops.Reshape: lambda op, x: x.reshape(len(x), *op.shape),
+    ops.Gather: _gather,
+    ops.Concat: lambda op, *xs: torch.cat(xs, op.axis),
+    ops.Reduce: lambda op, x: (x.mean if op.mean else x.sum)(op.axes, keepdim=True),
+}

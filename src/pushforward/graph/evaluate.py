@@ -1,0 +1,77 @@
+"""What each op computes, in torch: differentiable, in any float dtype, on any device."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pushforward.graph import ops
+from pushforward.graph.affine import constant_part, convolve, linear_part, pad
+from pushforward.graph.ops import fetch
+
+
+def apply(op: ops.Op, *inputs: Tensor) -> Tensor:
+    """The op on tensors [rows, *shape]. The inputs are left unchanged."""
+    return _RULES.get(type(op), _affine)(op, *inputs)
+
+
+def pooling_windows(op: ops.MaxPool, x: Tensor, fill: float) -> Tensor:
+    """The members of each pooling window of x, on a new last axis; `fill` stands for padding."""
+    space, x = len(op.window), pad(x, op.padding, fill)
+    for size, stride, dilation in zip(op.window, op.stride, op.dilation, strict=True):
+        x = x.unfold(-space, dilation * (size - 1) + 1, stride)[..., ::dilation]
+    return x.flatten(-space)
+
+
+def _affine(op: ops.Affine, *inputs: Tensor) -> Tensor:
+    y = linear_part(op, *inputs)
+    constant = constant_part(op, y)
+    return y if constant is None else y + constant
+
+
+def _bias(op: ops.Dense | ops.Conv, like: Tensor) -> Tensor | None:
+    return None if op.bias is None else fetch(op.bias, like)
+
+
+def _rectify(op: ops.Rectifier, x: Tensor) -> Tensor:
+    inside = x.relu() if (op.low, op.high) == (0, math.inf) else x.clamp(op.low, op.high)
+    if isinstance(op.leak, float | int):
+        return inside if op.leak == 0 else torch.add(inside, x - inside, alpha=op.leak)
+    return inside + fetch(op.leak, x) * (x - inside)
+
+
+def _max_pool(op: ops.MaxPool, x: Tensor) -> Tensor:
+    space = len(op.window)
+    pool = functional.max_pool1d if space == 1 else functional.max_pool2d
+    planes = pad(x.reshape(-1, 1, *x.shape[-space:]), op.padding, -math.inf)
+    y = pool(planes, op.window, op.stride, 0, op.dilation)
+    return y.reshape(*x.shape[:-space], *y.shape[2:])
+
+
+_SMOOTH: dict[str, Callable[[Tensor, float], Tensor]] = {
+    "tanh": lambda x, _: x.tanh(),
+    "sigmoid": lambda x, _: x.sigmoid(),
+    "gelu": lambda x, _: functional.gelu(x),
+    "gelu_tanh": lambda x, _: functional.gelu(x, approximate="tanh"),
+    "silu": lambda x, _: functional.silu(x),
+    # Past torch's default threshold of 20, softplus still differs from x in float64.
+    "softplus": lambda x, beta: functional.softplus(x, beta, threshold=40),
+    "elu": functional.elu,
+    "exp": lambda x, _: x.exp(),
+}
+
+_RULES: dict[type, Callable[..., Any]] = {
+    ops.Dense: lambda op, x: functional.linear(x, fetch(op.weight, x), _bias(op, x)),
+    ops.Conv: lambda op, x: convolve(op, x, _bias(op, x)),
+    ops.Rectifier: _rectify,
+    ops.Smooth: lambda op, x: _SMOOTH[op.kind](x, op.parameter),
+    ops.MaxPool: _max_pool,
+    ops.Multiply: lambda _, a, b: a * b,
+    ops.Softmax: lambda op, x: x.log_softmax(op.axis) if op.log else x.softmax(op.axis),
+    ops.LayerNorm: lambda op, x: functional.layer_norm(x, x.shape[-op.dimensions :], eps=op.epsilon),
+    ops.OneHot: lambda op, x: (x == x.new_tensor(op.values)).to(x),
+    ops.Foreign: lambda op, x: op.run(x).to(x),
+}

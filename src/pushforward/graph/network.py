@@ -1,0 +1,157 @@
+"""A network: an immutable graph of ops with static shapes."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from pushforward.arrays import Floats, Shape, as_floats
+from pushforward.errors import ArgumentError, UnsupportedError
+from pushforward.graph import ops
+from pushforward.graph.evaluate import apply
+
+Value = TypeVar("Value")
+
+# Rows are evaluated in chunks whose widest tensor has about this many entries, to stay in cache.
+_CHUNK_ENTRIES = 2**19
+
+
+@dataclass(frozen=True)
+class Node:
+    """An op applied to the nodes at positions `inputs`, giving one row of shape `shape`."""
+
+    name: str
+    op: ops.Op
+    inputs: tuple[int, ...]
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What the flattened outputs of a network mean.
+
+    Attributes:
+        size: How many there are.
+        names: One name for each, if the model gives any.
+        classes: A classifier's labels. A single output that scores the second of two classes has two.
+        probabilities: Whether they are class probabilities already, rather than logits or plain values.
+    """
+
+    size: int
+    names: tuple[str, ...] | None = None
+    classes: tuple[Any, ...] | None = None
+    probabilities: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """A trained model, as `pushforward.load` returns it.
+
+    Attributes:
+        nodes: In evaluation order. The first is the input and the last is the output.
+        outputs: What the outputs mean.
+        feature_names: One name for each flattened input, if the model gives any.
+        categories: For each categorical input's position, its labels. Where labels are not numbers the
+            network takes a label's index among them.
+        live: Whether the weights belong to a torch module, and so may change between calls.
+    """
+
+    nodes: tuple[Node, ...]
+    outputs: Outputs
+    feature_names: tuple[str, ...] | None = None
+    categories: Mapping[int, tuple[Any, ...]] = field(default_factory=dict)
+    live: bool = False
+    _memo: dict[Hashable, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.nodes[0].shape
+
+    @cached_property
+    def input_size(self) -> int:
+        return self.nodes[0].size
+
+    @cached_property
+    def chunk_rows(self) -> int:
+        """How many rows to evaluate at a time."""
+        return max(4, _CHUNK_ENTRIES // max(node.size for node in self.nodes))
+
+    def __call__(self, x: ArrayLike) -> Floats:
+        """Evaluate rows [rows, ...], flat or in the input's shape, in float64. Returns [rows, outputs]."""
+        rows = as_floats(x, "x")
+        if rows.ndim == 0 or math.prod(rows.shape[1:]) != self.input_size:
+            raise ArgumentError(
+                f"x has shape {rows.shape}, but the network takes [rows, {self.input_size}] or rows of shape "
+                f"{self.input_shape}. For a single row, pass x[None]."
+            )
+        if len(rows) == 0:
+            return np.empty((0, self.outputs.size))
+        with torch.no_grad():
+            chunks = torch.from_numpy(rows).split(self.chunk_rows)
+            return torch.cat([self.forward(chunk) for chunk in chunks]).numpy()
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Evaluate [rows, ...] to [rows, outputs] in the dtype and on the device of x, with gradients."""
+        y = self.walk(x.reshape(len(x), *self.input_shape), lambda node, *inputs: apply(node.op, *inputs))
+        return y.reshape(len(x), self.outputs.size)
+
+    def walk(self, start: Value, rule: Callable[..., Value]) -> Value:
+        """Carry any kind of value from input to output by `rule(node, *values of its inputs)`.
+
+        A value is dropped as soon as its last reader has run.
+        """
+        values = {0: start}
+        del start
+        for position, node in enumerate(self.nodes[1:], 1):
+            values[position] = rule(node, *(values[source] for source in node.inputs))
+            for source in set(node.inputs):
+                if self.last_reader[source] == position:
+                    del values[source]
+        return values[len(self.nodes) - 1]
+
+    @cached_property
+    def last_reader(self) -> dict[int, int]:
+        """For each node's position, that of the last node that reads it."""
+        return {source: position for position, node in enumerate(self.nodes) for source in node.inputs}
+
+    def lacking(self, has_rule: Callable[[ops.Op], bool]) -> list[str]:
+        """A description of every node for which a method has no rule."""
+        found: list[str] = []
+        for node in self.nodes[1:]:
+            if isinstance(node.op, ops.Foreign):
+                found += node.op.unsupported
+            elif not has_rule(node.op):
+                found.append(f"{type(node.op).__name__} (node {node.name!r})")
+        return found
+
+    def require(self, has_rule: Callable[[ops.Op], bool], method: str) -> None:
+        """Refuse, listing them all, if there are nodes for which `method` has no rule."""
+        if found := self.lacking(has_rule):
+            raise UnsupportedError(
+                f"Method {method!r} has no rule for {', '.join(found)}. "
+                "Use method 'auto' or 'sobol', which only evaluate the model."
+            )
+
+    def memo(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """`compute()`, remembered under `key` unless the weights are live."""
+        if self.live:
+            return compute()
+        if key not in self._memo:
+            self._memo[key] = compute()
+        return self._memo[key]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_memo": {}}
+
+    def __repr__(self) -> str:
+        return f"Network({self.input_shape} -> {self.outputs.size} outputs, {len(self.nodes) - 1} ops)"

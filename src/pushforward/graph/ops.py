@@ -1,0 +1,181 @@
+"""The operations of a network, as plain data. Each method keeps its own table of rules for them.
+
+Shapes and axes describe one row. At run time every tensor has one more leading axis, the rows, which no op
+mentions; axes are therefore counted from the end, and are negative.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from torch import Tensor
+
+from pushforward.arrays import Shape
+
+# A function stands for a weight computed from live parameters, such as a batch norm's scale.
+Weight: TypeAlias = Tensor | Callable[[], Tensor]
+Padding: TypeAlias = tuple[tuple[int, int], ...]
+SmoothKind: TypeAlias = Literal["tanh", "sigmoid", "gelu", "gelu_tanh", "silu", "softplus", "elu", "exp"]
+
+
+def fetch(weight: Weight, like: Tensor) -> Tensor:
+    """The weight's present value, with the dtype and device of `like`. Gradients flow through it."""
+    return (weight() if callable(weight) else weight).to(like)
+
+
+class Op:
+    """One operation."""
+
+
+class Affine(Op):
+    """An op that is a linear map of its inputs plus a constant; `graph.affine` gives both parts."""
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Op):
+    """The network's only input. A model with several reads them from this one, flattened and joined."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dense(Affine):
+    """`x @ weight.T + bias` on the last axis; `weight` is [out, in]."""
+
+    weight: Weight
+    bias: Weight | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Conv(Affine):
+    """Convolution of [..., channels, *space] in one or two dimensions, with torch's weight layout.
+
+    `padding` holds the zeros before and after each spatial axis.
+    """
+
+    weight: Weight
+    bias: Weight | None
+    stride: Shape
+    padding: Padding
+    dilation: Shape
+    groups: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class AvgPool(Affine):
+    """Means over windows of the last one or two axes. Padding is left out unless `count_padding`."""
+
+    window: Shape
+    stride: Shape
+    padding: Padding
+    count_padding: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Scale(Affine):
+    """`x * scale + shift`; both broadcast to the shape of x."""
+
+    scale: Weight | None = None
+    shift: Weight | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Add(Affine):
+    """The sum of inputs of one shape, each times its coefficient."""
+
+    coefficients: tuple[float, ...] = (1.0, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Reshape(Affine):
+    shape: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(Affine):
+    """Any transpose, slice, broadcast or padding.
+
+    `index` has the shape of the output and holds positions in the flattened input; -1 gives zero.
+    """
+
+    index: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Concat(Affine):
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Affine):
+    """The sum or mean over `axes`, which are kept with length one."""
+
+    axes: tuple[int, ...]
+    mean: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Rectifier(Op):
+    """The identity on [low, high], continued with slope `leak` outside.
+
+    The defaults give ReLU. A leak gives leaky ReLU, PReLU (a weight that broadcasts) or, at -1, the absolute
+    value. Finite bounds give clipping.
+    """
+
+    low: float = 0.0
+    high: float = math.inf
+    leak: float | Weight = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Smooth(Op):
+    """A differentiable activation. `parameter` is softplus's beta or ELU's alpha."""
+
+    kind: SmoothKind
+    parameter: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class MaxPool(Op):
+    """Maxima over windows of the last one or two axes. Padding never wins."""
+
+    window: Shape
+    stride: Shape
+    padding: Padding
+    dilation: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Multiply(Op):
+    """The product of two inputs of one shape."""
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Op):
+    axis: int = -1
+    log: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class LayerNorm(Op):
+    """Standardisation over the last `dimensions` axes. A learnt gain and bias follow as a `Scale`."""
+
+    dimensions: int = 1
+    epsilon: float = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class OneHot(Op):
+    """Indicators that a [1] input equals each of `values`. The input must be known exactly or discrete."""
+
+    values: tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign(Op):
+    """A whole model that only its own runtime can evaluate, because of the ops in `unsupported`.
+
+    `run` maps [rows, *input_shape] to [rows, outputs], without gradients.
+    """
+
+    run: Callable[[Tensor], Tensor]
+    unsupported: tuple[str, ...]

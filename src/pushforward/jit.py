@@ -1,0 +1,52 @@
+"""How kernels are compiled: cached on disk, and announced when the cache is cold."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered and fused so that loops vectorise; infinities and NaN keep their meaning.
+_OPTIONS: dict[str, Any] = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz"},
+}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that may allocate arrays."""
+    return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def lean_kernel(function: Function) -> Function:
+    """Compile a function that allocates nothing and returns no array.
+
+    Without reference counting, passing and slicing arrays is free, which matters to a function that is
+    called for every cell.
+    """
+    return cast(Function, numba.njit(_nrt=False, **_OPTIONS)(function))
+
+
+class _CompilationNotice(event.Listener):
+    """Explains the wait, once. Numba raises this event only when it finds nothing in its cache."""
+
+    shown = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.shown and started.data["dispatcher"].py_func.__module__.startswith("pushforward."):
+            self.shown = True
+            logging.getLogger("pushforward").warning(
+                "pushforward: compiling numerical kernels, which takes up to half a minute. "
+                "They are cached on disk for later runs."
+            )
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompilationNotice())

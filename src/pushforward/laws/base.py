@@ -1,0 +1,65 @@
+"""What every method may ask of the distribution of the inputs."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from pushforward.arrays import Floats, Ints, Shape
+from pushforward.laws.parts import Part
+
+# The closest that a uniform variate comes to 0 or 1, so that its normal quantile is finite.
+_EDGE = 2.0**-53
+
+
+class Law(ABC):
+    """The distribution of one input of a network. Everything is given for the flattened input.
+
+    A subclass overrides at least one of `from_normal` and `from_uniform`.
+
+    Attributes:
+        shape: The shape in which the input was described.
+        size: The number of inputs.
+        uncertain: The sorted positions of the inputs that are not known exactly.
+        variates: How many independent random numbers make one draw; 0 if the input is known exactly.
+    """
+
+    shape: Shape
+    size: int
+    uncertain: Ints
+    variates: int
+
+    def from_normal(self, z: Floats) -> Floats:
+        """Turn standard normal variates [n, variates] into draws [n, size], the same ones every time."""
+        return self.from_uniform(ndtr(z))
+
+    def from_uniform(self, u: Floats) -> Floats:
+        """Turn variates [n, variates] that are uniform on [0, 1] into draws [n, size]."""
+        return self.from_normal(ndtri(u.clip(_EDGE, 1 - _EDGE)))
+
+    def sample(self, n: int, seed: int | np.random.Generator | None = 0) -> Floats:
+        """Independent draws [n, size]."""
+        return self.from_normal(np.random.default_rng(seed).standard_normal((n, self.variates)))
+
+    @abstractmethod
+    def mean(self) -> Floats:
+        """The mean [size]."""
+
+    @abstractmethod
+    def cov(self) -> Floats:
+        """The covariance [size, size], dense."""
+
+    def std(self) -> Floats:
+        """The standard deviations [size]."""
+        return np.sqrt(np.diag(self.cov()))
+
+    @abstractmethod
+    def parts(self, tail: float = 1e-12) -> tuple[Part, ...]:
+        """The law as a mixture of standard measures, each in its own rank.
+
+        A law that must be cut to a cube loses at most the probability `tail`. One that has no such form
+        raises `UnsupportedError`.
+        """
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.size} inputs, {len(self.uncertain)} uncertain)"

@@ -1,0 +1,24 @@
+"""What a method is."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from pushforward.graph.network import Network
+from pushforward.laws.base import Law
+from pushforward.results.distribution import Distribution
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """A way to propagate a law through a network. An instance holds its options and nothing else."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def run(self, net: Network, law: Law, tol: float, seed: int) -> Distribution:
+        """The distribution of the outputs, for a law that fits the network and has some uncertainty.
+
+        Raises `UnsupportedError`, before any long work, if the method cannot take the network or the law. A
+        method that stops short of `tol` says so in its result's `info`; `propagate` then warns.
+        """

@@ -1,0 +1,1 @@
+"""Distributions of the outputs: one interface, whichever method made them."""

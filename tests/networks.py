@@ -1,0 +1,35 @@
+"""Small networks for tests."""
+
+import itertools
+
+import numpy as np
+import torch
+
+from pushforward.graph import ops
+from pushforward.graph.builder import GraphBuilder
+
+RELU = ops.Rectifier()
+
+
+def dense(weight, bias=None):
+    """A dense op from nested lists or arrays; `weight` is [out, in]."""
+    weight = torch.tensor(np.array(weight, dtype=float, ndmin=2))
+    return ops.Dense(weight, None if bias is None else torch.tensor(np.array(bias, dtype=float, ndmin=1)))
+
+
+def chain(input_shape, *steps, **metadata):
+    """The network that applies ops one after another."""
+    builder = GraphBuilder((input_shape,) if isinstance(input_shape, int) else input_shape)
+    position = 0
+    for op in steps:
+        position = builder.add(op, position)
+    return builder.finish(position, **metadata)
+
+
+def random_mlp(sizes, activation=RELU, seed=0, head=None):
+    """A multilayer perceptron with layer `sizes` and weights of unit gain."""
+    rng, steps = np.random.default_rng(seed), []
+    for fan_in, fan_out in itertools.pairwise(sizes):
+        weight = rng.normal(size=(fan_out, fan_in)) * np.sqrt(2 / fan_in)
+        steps += [dense(weight, 0.3 * rng.normal(size=fan_out)), activation]
+    return chain(sizes[0], *steps[:-1], *([head] if head else []))
