@@ -38,6 +38,19 @@ class Embedding:
         basis[self.indices] = np.diag(self.factor) if self.factor.ndim == 1 else self.factor
         return basis
 
+    def cov(self) -> Floats:
+        """The covariance [size, size] of x where z has identity covariance."""
+        cov = np.zeros((len(self.offset),) * 2)
+        block = np.diag(self.factor**2) if self.factor.ndim == 1 else self.factor @ self.factor.T
+        cov[np.ix_(self.indices, self.indices)] = block
+        return cov
+
+    def std(self) -> Floats:
+        """The standard deviations [size] of x where z has identity covariance."""
+        std = np.zeros(len(self.offset))
+        std[self.indices] = abs(self.factor) if self.factor.ndim == 1 else np.linalg.norm(self.factor, axis=1)
+        return std
+
     def pull_back(self, gradients: Floats) -> Floats:
         """Turn gradients [n, size] with respect to x into gradients [n, rank] with respect to z."""
         moving = gradients[:, self.indices]
@@ -50,6 +63,10 @@ class UnitNormals:
 
     centres: Floats
     weights: Floats
+
+    @classmethod
+    def standard(cls, rank: int) -> "UnitNormals":
+        return cls(np.zeros((1, rank)), np.ones(1))
 
 
 @dataclass(frozen=True, eq=False)

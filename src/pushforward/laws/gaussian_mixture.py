@@ -1,0 +1,146 @@
+"""Gaussian mixtures, and kernel density estimates."""
+
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from pushforward.arrays import Floats, Ints, as_floats
+from pushforward.errors import LawError
+from pushforward.laws.base import Law
+from pushforward.laws.checks import finite_rows, probabilities
+from pushforward.laws.covariance import factorise, square_matrix
+from pushforward.laws.mixture import Choice, weighted_mean
+from pushforward.laws.parts import Embedding, Part, UnitNormals
+
+# The distance from a singular covariance's range, in standard deviations, that its rank cannot resolve.
+_IN_RANGE = 1e-6
+
+
+class GaussianMixture(Law):
+    """A mixture of normals. The first variate picks the component, unless there is only one.
+
+    Args:
+        means: One row for each component.
+        covs: One matrix [size, size] that all share, or one for each component. They may be singular.
+        weights: One for each component, scaled to sum to 1; equal if left out.
+    """
+
+    def __init__(self, means: Any, covs: Any, weights: Any = None) -> None:
+        means = finite_rows(means, "means")
+        self.shape, self.size = means.shape[1:], means[0].size
+        weights = probabilities(weights, len(means))
+        kernels, kernel_of = _distinct_kernels(covs, len(means), self.size)
+        # Equal components are merged: imputations often repeat.
+        labelled = np.column_stack([kernel_of, means.reshape(len(means), -1)])[weights > 0]
+        distinct, copy_of = np.unique(labelled, axis=0, return_inverse=True)
+        used, self._kernel_of = np.unique(distinct[:, 0].astype(np.intp), return_inverse=True)
+        self._kernels, self._means = [kernels[k] for k in used], distinct[:, 1:]
+        self._weights = np.bincount(copy_of.ravel(), weights[weights > 0]).astype(np.float64)
+        self._choice = Choice(self._weights)
+        self.uncertain = np.flatnonzero(self._within() + np.ptp(self._means, axis=0))
+        self.variates = int(len(self._means) > 1) + max(kernel.rank for kernel in self._kernels)
+
+    def from_normal(self, z: Floats) -> Floats:
+        if len(self._means) == 1:
+            return self._means + self._kernels[0](z)
+        chosen = self._choice.from_normal(z[:, 0])
+        x, kernel_of = self._means[chosen], self._kernel_of[chosen]
+        for k, kernel in enumerate(self._kernels):
+            rows = kernel_of == k if len(self._kernels) > 1 else slice(None)
+            x[rows] += kernel(z[rows, 1 : 1 + kernel.rank])
+        return x
+
+    def mean(self) -> Floats:
+        return weighted_mean(self._means, self._weights)
+
+    def cov(self) -> Floats:
+        apart, shares = self._means - self.mean(), np.bincount(self._kernel_of, self._weights)
+        within = sum(share * kernel.cov() for share, kernel in zip(shares, self._kernels, strict=True))
+        return within + (self._weights * apart.T) @ apart
+
+    def std(self) -> Floats:
+        return np.sqrt(self._within() + self._weights @ (self._means - self.mean()) ** 2)
+
+    def parts(self, tail: float = 1e-12) -> tuple[Part, ...]:
+        return tuple(
+            part
+            for k, kernel in enumerate(self._kernels)
+            for part in _flats(kernel, self._means[self._kernel_of == k], self._weights[self._kernel_of == k])
+        )
+
+    def _within(self) -> Floats:
+        """The mean variance [size] within a component."""
+        variances = np.array([kernel.std() for kernel in self._kernels]) ** 2
+        return np.bincount(self._kernel_of, self._weights) @ variances
+
+
+class KDE(GaussianMixture):
+    """A Gaussian kernel density estimate, as `scipy.stats.gaussian_kde` makes it but with a row a sample.
+
+    Samples that are all equal, or lie on a line or plane, give a law of that lower dimension.
+
+    Args:
+        samples: [n, ...]; a flat list is n samples of one input.
+        bandwidth: "scott", "silverman", or the ratio of the kernel's standard deviations to the samples'.
+    """
+
+    def __init__(self, samples: Any, bandwidth: str | float = "scott") -> None:
+        samples = finite_rows(samples, "samples")
+        n = len(samples)
+        # Subtracting a sample first leaves a constant column exactly 0.
+        shifted = (samples - samples[0]).reshape(n, -1)
+        centred = shifted - shifted.mean(axis=0)
+        cov = centred.T @ centred / max(n - 1, 1)
+        rank = factorise(cov, "The samples' covariance")[1].shape[-1]
+        super().__init__(samples, _bandwidth(bandwidth, n, rank) ** 2 * cov)
+
+
+def _bandwidth(rule: str | float, n: int, dimensions: int) -> float:
+    if isinstance(rule, Real) and 0 <= float(rule) < np.inf:
+        return float(rule)
+    if not isinstance(rule, str) or rule not in ("scott", "silverman"):
+        raise LawError(f'bandwidth must be "scott", "silverman" or a number, 0 or more; got {rule!r:.80}.')
+    return (n if rule == "scott" else n * (dimensions + 2) / 4) ** (-1 / (dimensions + 4))
+
+
+def _distinct_kernels(covs: Any, count: int, size: int) -> tuple[list[Embedding], Ints]:
+    """Zero-mean normals for the distinct matrices in `covs`, and which of them each component has."""
+    covs = as_floats(covs, "covs", LawError)
+    if covs.shape == (size, size) or covs.size == size == 1:
+        shared = square_matrix(covs.reshape(size, size), size, "covs")
+        return [Embedding(np.zeros(size), *factorise(shared, "covs"))], np.zeros(count, np.intp)
+    if covs.shape != (count, size, size) and not (size == 1 and covs.size == count):
+        raise LawError(
+            f"covs must have shape {(size, size)} or {(count, size, size)} for {count} components of {size} "
+            f"inputs; got {covs.shape}. means has one row for each component."
+        )
+    covs = covs.reshape(count, size, size)
+    _, firsts, kernel_of = np.unique(covs, axis=0, return_index=True, return_inverse=True)
+    factors = [factorise(square_matrix(covs[k], size, f"covs[{k}]"), f"covs[{k}]") for k in firsts]
+    return [Embedding(np.zeros(size), *factor) for factor in factors], kernel_of.ravel()
+
+
+def _flats(kernel: Embedding, means: Floats, weights: Floats) -> Iterator[Part]:
+    """Components of one covariance, as one part for each translate of its range that holds some of them."""
+    std = kernel.std()
+    while len(means):
+        apart = means - means[0]
+        centres = _coordinates(kernel, apart)
+        slack = _IN_RANGE * std + 1e-14 * (std > 0) * (abs(means) + abs(means[0]))
+        inside = (abs(kernel(centres) - apart) <= slack).all(axis=1)
+        weight = weights[inside].sum()
+        shares = weights[inside] / weight
+        embedding = Embedding(weighted_mean(means[inside], shares), kernel.indices, kernel.factor)
+        measure = UnitNormals(centres[inside] - weighted_mean(centres[inside], shares), shares)
+        yield Part(float(weight), embedding, measure)
+        means, weights = means[~inside], weights[~inside]
+
+
+def _coordinates(kernel: Embedding, x: Floats) -> Floats:
+    """The z [n, rank] whose images are nearest to `x`, each column counted in its standard deviations."""
+    if kernel.factor.ndim == 1:
+        return x[:, kernel.indices] / kernel.factor
+    std = kernel.std()[kernel.indices]
+    return np.linalg.lstsq(kernel.factor / std[:, None], (x[:, kernel.indices] / std).T)[0].T

@@ -1,0 +1,81 @@
+"""An input of which only some entries are uncertain."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pushforward.arrays import Floats, Ints, as_floats
+from pushforward.errors import LawError
+from pushforward.laws.base import Law
+from pushforward.laws.checks import check_law, listed, require
+from pushforward.laws.parts import Embedding, Part
+
+
+class Partial(Law):
+    """The input `x`, known exactly except at `indices`, where it follows `law`.
+
+    Args:
+        x: One input row, flat or in the network's shape. Its entries at `indices` are ignored and may be NaN.
+        indices: Positions in the flattened `x`, in the order of the law's inputs; or a mask, such as
+            `np.isnan(x)`.
+        law: The law of those entries. It replaces them, and is not added to them.
+    """
+
+    def __init__(self, x: Any, indices: Any, law: Law) -> None:
+        check_law(law, "law")
+        x = np.atleast_1d(as_floats(x, "x", LawError))
+        self.shape, self.size, self.variates = x.shape, x.size, law.variates
+        self._x, self._indices, self._law = x.ravel(), _positions(indices, x.size), law
+        if len(self._indices) != law.size:
+            raise LawError(f"indices names {len(self._indices)} inputs, but the law describes {law.size}.")
+        self._x[self._indices] = 0.0
+        require(np.isfinite(self._x), self._x, "x must be finite outside indices")
+        self.uncertain = np.sort(self._indices[law.uncertain])
+
+    def from_normal(self, z: Floats) -> Floats:
+        return self._fill(self._law.from_normal(z))
+
+    def from_uniform(self, u: Floats) -> Floats:
+        return self._fill(self._law.from_uniform(u))
+
+    def mean(self) -> Floats:
+        return self._fill(self._law.mean())
+
+    def cov(self) -> Floats:
+        cov = np.zeros((self.size, self.size))
+        cov[np.ix_(self._indices, self._indices)] = self._law.cov()
+        return cov
+
+    def std(self) -> Floats:
+        std = np.zeros(self.size)
+        std[self._indices] = self._law.std()
+        return std
+
+    def parts(self, tail: float = 1e-12) -> tuple[Part, ...]:
+        return tuple(replace(part, embedding=self._widen(part.embedding)) for part in self._law.parts(tail))
+
+    def _fill(self, values: Floats) -> Floats:
+        x = np.empty((*values.shape[:-1], self.size))
+        x[...] = self._x
+        x[..., self._indices] = values
+        return x
+
+    def _widen(self, inner: Embedding) -> Embedding:
+        return Embedding(self._fill(inner.offset), self._indices[inner.indices], inner.factor)
+
+
+def _positions(indices: Any, size: int) -> Ints:
+    given = np.asarray(indices).ravel()
+    if given.dtype == bool and given.size == size:
+        return np.flatnonzero(given)
+    if given.dtype.kind not in "iu":
+        raise LawError(f"indices must be whole numbers, or a mask of the {size} inputs; got {indices!r:.80}.")
+    outside = given[(given < -size) | (given >= size)]
+    if len(outside):
+        raise LawError(f"indices names {listed(outside)}, but x has only {size} inputs, counted from 0.")
+    positions = given.astype(np.intp) % size
+    repeated = np.flatnonzero(np.bincount(positions) > 1)
+    if len(repeated):
+        raise LawError(f"indices names {listed(repeated)} more than once.")
+    return positions
