@@ -1,0 +1,55 @@
+"""Estimates with 95% errors from independent replicates, which lie along the first axis."""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+from scipy.special import stdtrit
+
+from pushforward.arrays import Floats
+from pushforward.results.info import Estimate
+
+# Half the square of the normal 97.5% point: Wilson's allowance, in hits, for what a sample has not seen.
+UNSEEN_HITS = 1.92
+
+
+@cache
+def student_factor(replicates: int) -> float:
+    """What turns the root of the summed squared deviations of replicates into their mean's half-width."""
+    return float(stdtrit(replicates - 1, 0.975)) / math.sqrt(replicates * (replicates - 1))
+
+
+def average(replicates: Floats) -> Estimate:
+    """The mean of replicates [replicates, ...], with Student's interval."""
+    mean = np.add.reduce(replicates) / len(replicates)
+    return Estimate(mean, student_factor(len(replicates)) * np.sqrt(np.add.reduce((replicates - mean) ** 2)))
+
+
+def running_average(replicates: Iterator[Floats]) -> Estimate:
+    """The same for replicates too large to hold together, by Welford's update."""
+    mean, count = next(replicates), 1
+    squares = np.zeros_like(mean)
+    for count, replicate in enumerate(replicates, 2):
+        replicate -= mean
+        mean += replicate / count
+        squares += (1 - 1 / count) * np.square(replicate, out=replicate)
+    return Estimate(mean, student_factor(count) * np.sqrt(squares))
+
+
+def with_unseen(estimate: Estimate, draws: int) -> Estimate:
+    """Widen the error of a probability as Wilson's interval does, so that no hits gives 3.84 / draws."""
+    unseen = UNSEEN_HITS / draws
+    return Estimate(estimate.value, unseen + np.hypot(unseen, estimate.error))
+
+
+def proportion(hits: Floats, points: int) -> Estimate:
+    """A probability from the hits [replicates, ...] among the `points` of each replicate."""
+    return with_unseen(average(hits / points), len(hits) * points)
+
+
+def root(variance: Estimate) -> Estimate:
+    """A standard deviation from a variance. The error reaches the farther end of the interval."""
+    std = np.sqrt(variance.value)
+    lowest = np.sqrt(np.maximum(variance.value - variance.error, 0))
+    return Estimate(std, np.maximum(std - lowest, np.sqrt(variance.value + variance.error) - std))

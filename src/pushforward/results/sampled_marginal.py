@@ -1,0 +1,145 @@
+"""The distribution of one scalar known from independent replicates of a sample."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from pushforward.arrays import Floats
+from pushforward.errors import NoDensityError
+from pushforward.jit import kernel
+from pushforward.results.info import Estimate, Info
+from pushforward.results.marginal import Marginal
+from pushforward.results.sampled_errors import average, proportion, root
+
+# Up to this many thresholds, counting is quicker than sorting.
+_FEW_THRESHOLDS = 16
+
+
+class SampledMarginal(Marginal):
+    """Equally weighted `values` [replicates, points]; replicates are independent."""
+
+    def __init__(self, values: Floats, info: Info, name: str) -> None:
+        super().__init__(info, name)
+        self._values = values
+        self._points = values.shape[1]
+
+    @cached_property
+    def _moments(self) -> tuple[Estimate, Estimate]:
+        return sample_moments(self._values[None])
+
+    @cached_property
+    def _sorted(self) -> Floats:
+        return np.sort(self._values)
+
+    @cached_property
+    def _pooled(self) -> Floats:
+        return np.sort(self._values, axis=None)
+
+    def estimate_mean(self) -> Estimate:
+        value, error = self._moments[0]
+        return Estimate(value[0], error[0])
+
+    def estimate_std(self) -> Estimate:
+        value, error = self._moments[1]
+        return Estimate(value[0], error[0])
+
+    def estimate_cdf(self, t: Floats) -> Estimate:
+        return self._probability(self._at_most(t), t)
+
+    def estimate_sf(self, t: Floats) -> Estimate:
+        return self._probability(self._points - self._at_most(t), t)
+
+    def estimate_pdf(self, t: Floats) -> Estimate:
+        """The share of the sample in a window around t, over the width of the window."""
+        atoms = self.point_masses()[0]
+        rest = self._pooled[~np.isin(self._pooled, atoms)]
+        if len(rest) < 2 or rest[0] == rest[-1]:
+            raise NoDensityError(
+                f"{self.name} takes only separate values, so it has no density. Use point_masses() or cdf()."
+            )
+        rows = [row[~np.isin(row, atoms)] for row in self._sorted]
+        inside = (t >= rest[0]) & (t <= rest[-1])
+
+        def within(radius: float) -> Estimate:
+            # Windows end with the sample, so that a density that jumps there is not halved.
+            low, high = np.maximum(t - radius, rest[0]), np.minimum(t + radius, rest[-1])
+            hits = np.array([row.searchsorted(high, "right") - row.searchsorted(low) for row in rows])
+            mass, error = proportion(hits * inside, self._points)
+            width = np.where(inside, high - low, radius)
+            return Estimate(mass / width, error / width)
+
+        quartile_range = rest[3 * len(rest) // 4] - rest[len(rest) // 4]
+        return window_density(within, min(rest.std(), quartile_range / 1.35 or np.inf) * len(rest) ** -0.2)
+
+    def quantiles(self, q: Floats) -> Floats:
+        return self._pooled[np.maximum(np.ceil(q * len(self._pooled)).astype(np.int64) - 1, 0)]
+
+    def point_masses(self) -> tuple[Floats, Floats]:
+        """Values that recur far more often than rounding to single precision would explain."""
+        values, counts = np.unique(self._pooled, return_counts=True)
+        gaps, neighbours = np.diff(values, prepend=-np.inf, append=np.inf), np.pad(counts, 1)
+        isolated = np.minimum(gaps[:-1], gaps[1:]) > 1e-5 * abs(values)
+        crowded = counts > 8 + 4 * np.maximum(neighbours[:-2], neighbours[2:])
+        atoms = crowded | (isolated & (counts > 2))
+        return values[atoms], counts[atoms] / len(self._pooled)
+
+    def _at_most(self, t: Floats) -> Floats:
+        """How many values of each replicate are at most t: [replicates, thresholds]."""
+        if len(t) <= _FEW_THRESHOLDS:
+            return count_at_most(self._values, t)
+        return np.array([row.searchsorted(t, "right") for row in self._sorted], dtype=float)
+
+    def _probability(self, hits: Floats, t: Floats) -> Estimate:
+        value, error = proportion(hits, self._points)
+        return Estimate(value, error * np.isfinite(t))
+
+
+def sample_moments(values: Floats) -> tuple[Estimate, Estimate]:
+    """The means and standard deviations [outputs] of values [outputs, replicates, points]."""
+    means, squares = _replicate_moments(values)
+    mean, error = average(means)
+    return Estimate(values[:, 0, 0] + mean, error), root(average(squares))
+
+
+def window_density(within: Callable[[float], Estimate], radius: float) -> Estimate:
+    """A density from its averages over windows. The change on doubling the radius stands for the bias."""
+    narrow, wide = within(radius), within(2 * radius)
+    return Estimate(narrow.value, narrow.error + abs(wide.value - narrow.value))
+
+
+@kernel
+def _replicate_moments(values: Floats) -> tuple[Floats, Floats]:
+    """Each replicate's mean less the very first value, and its mean square about the pooled mean."""
+    outputs, replicates, points = values.shape
+    means, squares = np.empty((replicates, outputs)), np.empty((replicates, outputs))
+    for k in range(outputs):
+        origin, pooled = values[k, 0, 0], 0.0
+        for r in range(replicates):
+            total = 0.0
+            for i in range(points):
+                total += values[k, r, i] - origin
+            means[r, k] = total / points
+            pooled += means[r, k] / replicates
+        centre = origin + pooled
+        for r in range(replicates):
+            total = 0.0
+            for i in range(points):
+                total += (values[k, r, i] - centre) ** 2
+            squares[r, k] = total / points
+    return means, squares
+
+
+@kernel
+def count_at_most(values: Floats, t: Floats) -> Floats:
+    """How many of each row of values [replicates, points] are at most t: [replicates, thresholds]."""
+    hits = np.zeros((len(values), len(t)))
+    for r in range(len(values)):
+        for start in range(0, values.shape[1], 2048):
+            block = values[r, start : start + 2048]
+            for j in range(len(t)):
+                count, threshold = 0, t[j]
+                for i in range(len(block)):
+                    count += block[i] <= threshold
+                hits[r, j] += count
+    return hits
