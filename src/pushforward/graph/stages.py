@@ -13,7 +13,7 @@ SMOOTH_KINDS = ("tanh", "sigmoid", "gelu", "gelu_tanh", "silu", "softplus", "elu
 
 
 class Stages(NamedTuple):
-    """A sequence of stages, each an affine map followed by one kind of activation; the last gives the outputs.
+    """A sequence of affine maps, each followed by one kind of activation; the last gives the outputs.
 
     Units are numbered across all stages. Stage s owns the units `FIRST:END` and reads z and the activations
     of the units `SOURCE_FIRST:SOURCE_END`: the previous stage in a chain, more where the graph branches.
