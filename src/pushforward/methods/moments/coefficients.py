@@ -1,0 +1,151 @@
+"""The Hermite coefficients of every activation under a Gaussian input.
+
+For x ~ N(mean, std^2), coefficient 0 is E f(x) and coefficient k is std^(k-1) E f^(k)(x) / sqrt(k!). In these
+units they stay bounded as the variance vanishes, even at a kink, and the squares of coefficients 1, 2, ... sum
+to Var f(x) / Var x. Everything is elementwise and differentiable, with no branch on the data.
+"""
+
+import math
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from pushforward.graph import ops
+from pushforward.graph.ops import fetch
+from pushforward.methods.moments.ramps import ramp_sum
+
+Activation: TypeAlias = ops.Rectifier | ops.Smooth
+
+_ROOT_HALF = math.sqrt(0.5)
+_LOG_PEAK = -0.5 * math.log(2 * math.pi)
+# Past this variance, ELU's rising recurrence loses every digit at high orders.
+_WIDE_VARIANCE = 64
+
+
+def positive_std(variance: Tensor) -> Tensor:
+    """The square root, kept off zero by a negligible amount so that 1 / std^2 and gradients are finite."""
+    return (variance.clamp(min=0) + (1e-200 if variance.dtype == torch.float64 else 1e-30)).sqrt()
+
+
+def standard_score(offset: Tensor, inverse_std: Tensor) -> Tensor:
+    """`offset / std`, cut off where the normal density has all but underflowed."""
+    limit = 37.0 if offset.dtype == torch.float64 else 12.5
+    return (offset * inverse_std).clamp(-limit, limit)
+
+
+def normal_cdf(z: Tensor) -> Tensor:
+    """Accurate in the lower tail, where `torch.special.ndtr` is not."""
+    return 0.5 * torch.erfc(z * -_ROOT_HALF)
+
+
+def normal_pdf(z: Tensor) -> Tensor:
+    return torch.addcmul(z.new_full((), _LOG_PEAK), z, z, value=-0.5).exp()
+
+
+def hermite_coefficients(op: Activation, mean: Tensor, std: Tensor, order: int) -> list[Tensor]:
+    """Coefficients 0 to `order`, each in the shape of `mean`. `std` comes from `positive_std`."""
+    match op:
+        case ops.Rectifier():
+            return _rectifier(op, mean, std, order)
+        case ops.Smooth(kind="exp"):
+            first = torch.addcmul(mean, std, std, value=0.5).exp()
+            return [first, *(first * std ** (k - 1) / _root_factorial(k) for k in range(1, order + 1))]
+        case ops.Smooth(kind="elu"):
+            return [c.to(mean) for c in _elu(op.parameter, mean.double(), std.double(), order)]
+        case ops.Smooth(kind="softplus", parameter=beta) if beta != 1:
+            first, *others = _ramps("softplus", mean * beta, std * abs(beta), order)
+            return [first / beta, *(c * math.copysign(1, beta) ** k for k, c in enumerate(others))]
+    return _ramps(op.kind, mean, std, order)
+
+
+def _root_factorial(n: int) -> float:
+    return math.exp(math.lgamma(max(n, 0) + 1) / 2)
+
+
+def _ramp_derivatives(offset: Tensor, std: Tensor, inverse_std: Tensor, order: int) -> list[Tensor]:
+    """E relu(x) for x ~ N(offset, std^2), then its derivatives up to `order` in the standard score.
+
+    Derivative n >= 2 is divided by sqrt((n - 2)!), which makes it a bounded Hermite function.
+    """
+    z = standard_score(offset, inverse_std)
+    cdf, pdf = normal_cdf(z), normal_pdf(z)
+    found = [torch.addcmul(offset * cdf, std, pdf), cdf, pdf]
+    if order > 2:
+        found.append(-z * pdf)
+    for n in range(2, order - 1):
+        found.append(torch.addcmul(found[-2] * -math.sqrt(1 - 1 / n), z, found[-1], value=-(n**-0.5)))
+    return found
+
+
+def _rectifier(op: ops.Rectifier, mean: Tensor, std: Tensor, order: int) -> list[Tensor]:
+    if (op.low, op.high) == (0, math.inf):
+        found = _ramp_derivatives(mean, std, std.reciprocal(), order)[: order + 1]
+    else:
+        found = [c.to(mean) for c in _clip_derivatives(op, mean.double(), std.double(), order)]
+    found[2:] = [c / math.sqrt(k * (k - 1)) for k, c in enumerate(found[2:], 2)]
+    if isinstance(op.leak, float | int) and op.leak == 0:
+        return found
+    leak = op.leak if isinstance(op.leak, float | int) else fetch(op.leak, mean)
+    identity = [mean, 1.0, *[0.0] * order]
+    return [(1 - leak) * c + leak * line for c, line in zip(found, identity, strict=False)]
+
+
+def _clip_derivatives(op: ops.Rectifier, mean: Tensor, std: Tensor, order: int) -> list[Tensor]:
+    """As `_ramp_derivatives` for clip(x, low, high), summed so that a distant bound costs no precision."""
+    value, inside = torch.zeros_like(mean), torch.ones_like(mean)
+    higher, inverse = [value] * (order - 1), std.reciprocal()
+    for bound, side in ((op.low, -1), (op.high, 1)):
+        if math.isfinite(bound):
+            _, beyond, *others = _ramp_derivatives(side * (mean - bound), std, inverse, order)
+            value, inside = value + bound * beyond - side * std * others[0], inside - beyond
+            higher = [total - side ** (k + 1) * others[k] for k, total in enumerate(higher)]
+    return [value + mean * inside, inside, *higher][: order + 1]
+
+
+def _ramps(kind: str, mean: Tensor, std: Tensor, order: int) -> list[Tensor]:
+    blurs, weights, constant = ramp_sum(kind, mean.dtype == torch.float64)
+    shape, mean, std = mean.shape, mean.reshape(1, -1), std.expand_as(mean).reshape(1, -1)
+    width = torch.addcmul(mean.new_tensor(blurs)[:, None], std, std).sqrt()
+    inverse = width.reciprocal()
+    derivatives = _ramp_derivatives(mean, width, inverse, order + max(weights))
+    narrowing = std * inverse
+    found = [mean.new_zeros(())] * (order + 1)
+    for m, weight in weights.items():
+        row, units = mean.new_tensor(weight), inverse**m
+        first = derivatives[m] if m < 2 else derivatives[m] * inverse ** (m - 1)
+        found[0] = found[0] + (row * _root_factorial(m - 2)) @ first
+        for k in range(1, order + 1):
+            units = units if k == 1 else units * narrowing
+            factor = _root_factorial(k + m - 2) / _root_factorial(k)
+            found[k] = found[k] + (row * factor) @ (derivatives[k + m] * units)
+    found[0] = found[0] + constant
+    return [c.reshape(shape) for c in found]
+
+
+def _elu(alpha: float, mean: Tensor, std: Tensor, order: int) -> list[Tensor]:
+    """ELU is relu(x) + alpha (t(x) - [x < 0]) with t(x) = exp(x) [x < 0], and t' = t - delta."""
+    inverse = std.reciprocal()
+    ramp = _ramp_derivatives(mean, std, inverse, order + _WIDE_VARIANCE if order > 3 else order)
+    # E t(x) has one form free of overflow on each side of zero.
+    shifted = torch.addcmul(std, mean, inverse)
+    by_density = ramp[2] * math.sqrt(math.pi / 2) * torch.special.erfcx(shifted.clamp(0, 1e8) * _ROOT_HALF)
+    by_mass = torch.addcmul(mean, std, std, value=0.5).clamp(max=0).exp() * normal_cdf(-shifted.clamp(-37, 0))
+    tail = torch.where(shifted > 0, by_density, by_mass)
+    found = [ramp[0] + alpha * (tail - (1 - ramp[1])), ramp[1] + alpha * tail]
+    kinks = {k: ramp[k] / math.sqrt(k * (k - 1)) for k in range(2, len(ramp))}
+    from_above = _elu_tails_from_above(kinks, std) if order > 3 else {}
+    for k in range(2, order + 1):
+        tail = tail * std / math.sqrt(k) - kinks[k]
+        if from_above:
+            tail = torch.where(std * std > max(k, _WIDE_VARIANCE), from_above[k], tail)
+        found.append(kinks[k] + alpha * tail)
+    return found[: order + 1]
+
+
+def _elu_tails_from_above(kinks: dict[int, Tensor], std: Tensor) -> dict[int, Tensor]:
+    """The recurrence of `_elu` run downwards, the direction in which it is stable while k < std^2."""
+    tails = {max(kinks): torch.zeros_like(std)}
+    for k in reversed(kinks):
+        tails[k - 1] = (tails[k] + kinks[k]) * math.sqrt(k) / std.clamp(min=1) * (std * std > k)
+    return tails
