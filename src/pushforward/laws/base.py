@@ -8,8 +8,10 @@ from scipy.special import ndtr, ndtri
 from pushforward.arrays import Floats, Ints, Shape
 from pushforward.laws.parts import Part
 
-# The closest that a uniform variate comes to 0 or 1, so that its normal quantile is finite.
-_EDGE = 2.0**-53
+
+def inside_unit_interval(u: Floats) -> Floats:
+    """Uniform variates kept off 0 and 1, so that their normal quantiles are finite."""
+    return u.clip(2.0**-53, 1 - 2.0**-53)
 
 
 class Law(ABC):
@@ -35,7 +37,15 @@ class Law(ABC):
 
     def from_uniform(self, u: Floats) -> Floats:
         """Turn variates [n, variates] that are uniform on [0, 1] into draws [n, size]."""
-        return self.from_normal(ndtri(u.clip(_EDGE, 1 - _EDGE)))
+        return self.from_normal(ndtri(inside_unit_interval(u)))
+
+    def weighted_from_normal(self, z: Floats) -> tuple[Floats, Floats]:
+        """Points [n, size] that follow the law once they are given these weights [n], whose mean is 1.
+
+        This is for searches among the variates: a law that draws by rejection jumps about as z moves, but
+        its weighted proposals do not.
+        """
+        return self.from_normal(z), np.ones(len(z))
 
     def sample(self, n: int, seed: int | np.random.Generator | None = 0) -> Floats:
         """Independent draws [n, size]."""

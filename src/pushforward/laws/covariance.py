@@ -83,7 +83,7 @@ def _negativity(correlation: Floats, columns: Ints, name: str, names: Names) -> 
     if values[0] < -_ROUND_OFF * np.sqrt(len(values)):
         involved = columns[abs(vectors[:, 0]) >= 0.1 * abs(vectors[:, 0]).max()]
         raise LawError(
-            f"{name} is impossible: no distribution has these correlations between {listed(involved, names)}. "
+            f"{name} is impossible: no law has these correlations between {listed(involved, names)}. "
             f"The smallest eigenvalue of the correlation matrix is {values[0]:.3g}, and must be 0 or more. "
             "Weaken these correlations or check their signs."
         )

@@ -1,7 +1,8 @@
 """Finite mixtures of any laws."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from pushforward.laws.parts import Part
 
 
 class Choice:
-    """Picks one of several components from one variate, as exactly for a rare last one as for a rare first."""
+    """Picks one of several components from one variate, as exactly for a rare last as for a rare first."""
 
     def __init__(self, weights: Floats) -> None:
         self._below = np.cumsum(weights)[:-1]
@@ -47,51 +48,68 @@ class Mixture(Law):
                 )
         weights = probabilities(weights, len(laws))
         self.shape, self.size = laws[0].shape, laws[0].size
-        self._laws, self._weights = [laws[k] for k in weights.nonzero()[0]], weights[weights > 0]
-        self._choice = Choice(self._weights)
-        self._means = np.array([law.mean() for law in self._laws])
-        varies = (self._means != self._means[0]).any(axis=0)
-        for law in self._laws:
+        self.laws, self.weights = [laws[k] for k in weights.nonzero()[0]], weights[weights > 0]
+        self._choice = Choice(self.weights)
+        draws = np.concatenate([law.from_normal(np.zeros((1, law.variates))) for law in self.laws])
+        varies = (draws != draws[0]).any(axis=0)
+        for law in self.laws:
             varies[law.uncertain] = True
         self.uncertain = np.flatnonzero(varies)
-        self._chooses = int(len(self._laws) > 1 and varies.any())
-        self.variates = self._chooses + max(law.variates for law in self._laws)
+        self._chooses = int(len(self.laws) > 1 and varies.any())
+        self.variates = self._chooses + max(law.variates for law in self.laws)
 
     def from_normal(self, z: Floats) -> Floats:
-        return self._draw(z, self._choice.from_normal, [law.from_normal for law in self._laws])
+        x = np.empty((len(z), self.size))
+        for rows, law, own in self._deal(z, self._choice.from_normal):
+            x[rows] = law.from_normal(own)
+        return x
 
     def from_uniform(self, u: Floats) -> Floats:
-        return self._draw(u, self._choice.from_uniform, [law.from_uniform for law in self._laws])
+        x = np.empty((len(u), self.size))
+        for rows, law, own in self._deal(u, self._choice.from_uniform):
+            x[rows] = law.from_uniform(own)
+        return x
+
+    def weighted_from_normal(self, z: Floats) -> tuple[Floats, Floats]:
+        x, weights = np.empty((len(z), self.size)), np.empty(len(z))
+        for rows, law, own in self._deal(z, self._choice.from_normal):
+            x[rows], weights[rows] = law.weighted_from_normal(own)
+        return x, weights
 
     def mean(self) -> Floats:
-        return weighted_mean(self._means, self._weights)
+        return weighted_mean(self._means, self.weights)
 
     def cov(self) -> Floats:
         apart = self._means - self.mean()
-        within = sum(weight * law.cov() for weight, law in zip(self._weights, self._laws, strict=True))
-        return within + (self._weights * apart.T) @ apart
+        within = sum(weight * law.cov() for weight, law in zip(self.weights, self.laws, strict=True))
+        return within + (self.weights * apart.T) @ apart
 
     def std(self) -> Floats:
-        within = np.array([law.std() for law in self._laws])
-        return np.sqrt(self._weights @ (within**2 + (self._means - self.mean()) ** 2))
+        within = np.array([law.std() for law in self.laws])
+        return np.sqrt(self.weights @ (within**2 + (self._means - self.mean()) ** 2))
 
     def parts(self, tail: float = 1e-12) -> tuple[Part, ...]:
         return tuple(
             replace(part, weight=float(weight * part.weight))
-            for weight, law in zip(self._weights, self._laws, strict=True)
+            for weight, law in zip(self.weights, self.laws, strict=True)
             for part in law.parts(tail)
         )
 
-    def _draw(
-        self, variates: Floats, choose: Callable[[Floats], Ints], draws: list[Callable[[Floats], Floats]]
-    ) -> Floats:
+    @cached_property
+    def _means(self) -> Floats:
+        return np.array([law.mean() for law in self.laws])
+
+    def _deal(
+        self, variates: Floats, choose: Callable[[Floats], Ints]
+    ) -> Iterator[tuple[Ints | slice, Law, Floats]]:
+        """For each component that is chosen: its rows, its law and its variates."""
         if not self._chooses:
-            return draws[0](variates)
-        chosen, x = choose(variates[:, 0]), np.empty((len(variates), self.size))
+            yield slice(None), self.laws[0], variates
+            return
+        chosen = choose(variates[:, 0])
         for k in np.unique(chosen):
-            rows = chosen == k
-            x[rows] = draws[k](variates[rows, 1 : 1 + self._laws[k].variates])
-        return x
+            rows = np.flatnonzero(chosen == k)
+            yield rows, self.laws[k], variates[rows, 1 : 1 + self.laws[k].variates]
 
 
 def weighted_mean(rows: Floats, weights: Floats) -> Floats:

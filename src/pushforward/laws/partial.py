@@ -26,43 +26,47 @@ class Partial(Law):
         check_law(law, "law")
         x = np.atleast_1d(as_floats(x, "x", LawError))
         self.shape, self.size, self.variates = x.shape, x.size, law.variates
-        self._x, self._indices, self._law = x.ravel(), _positions(indices, x.size), law
-        if len(self._indices) != law.size:
-            raise LawError(f"indices names {len(self._indices)} inputs, but the law describes {law.size}.")
-        self._x[self._indices] = 0.0
-        require(np.isfinite(self._x), self._x, "x must be finite outside indices")
-        self.uncertain = np.sort(self._indices[law.uncertain])
+        self.x, self.indices, self.law = x.ravel(), _positions(indices, x.size), law
+        if len(self.indices) != law.size:
+            raise LawError(f"indices names {len(self.indices)} inputs, but the law describes {law.size}.")
+        self.x[self.indices] = 0.0
+        require(np.isfinite(self.x), self.x, "x must be finite outside indices")
+        self.uncertain = np.sort(self.indices[law.uncertain])
 
     def from_normal(self, z: Floats) -> Floats:
-        return self._fill(self._law.from_normal(z))
+        return self._fill(self.law.from_normal(z))
 
     def from_uniform(self, u: Floats) -> Floats:
-        return self._fill(self._law.from_uniform(u))
+        return self._fill(self.law.from_uniform(u))
+
+    def weighted_from_normal(self, z: Floats) -> tuple[Floats, Floats]:
+        values, weights = self.law.weighted_from_normal(z)
+        return self._fill(values), weights
 
     def mean(self) -> Floats:
-        return self._fill(self._law.mean())
+        return self._fill(self.law.mean())
 
     def cov(self) -> Floats:
         cov = np.zeros((self.size, self.size))
-        cov[np.ix_(self._indices, self._indices)] = self._law.cov()
+        cov[np.ix_(self.indices, self.indices)] = self.law.cov()
         return cov
 
     def std(self) -> Floats:
         std = np.zeros(self.size)
-        std[self._indices] = self._law.std()
+        std[self.indices] = self.law.std()
         return std
 
     def parts(self, tail: float = 1e-12) -> tuple[Part, ...]:
-        return tuple(replace(part, embedding=self._widen(part.embedding)) for part in self._law.parts(tail))
+        return tuple(replace(part, embedding=self._widen(part.embedding)) for part in self.law.parts(tail))
 
     def _fill(self, values: Floats) -> Floats:
         x = np.empty((*values.shape[:-1], self.size))
-        x[...] = self._x
-        x[..., self._indices] = values
+        x[...] = self.x
+        x[..., self.indices] = values
         return x
 
     def _widen(self, inner: Embedding) -> Embedding:
-        return Embedding(self._fill(inner.offset), self._indices[inner.indices], inner.factor)
+        return Embedding(self._fill(inner.offset), self.indices[inner.indices], inner.factor)
 
 
 def _positions(indices: Any, size: int) -> Ints:

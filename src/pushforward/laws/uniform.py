@@ -21,9 +21,13 @@ class Uniform(Law):
     """Independent inputs, each uniform between `low` and `high`. Equal ends mean "known exactly"."""
 
     def __init__(self, low: Any, high: Any) -> None:
-        self.shape, low, high = box(low, high)
-        self._embedding = cube_onto(low, high)
-        self.size, self.uncertain, self.variates = low.size, self._embedding.indices, self._embedding.rank
+        self.shape, self.low, self.high = box(low, high)
+        self._embedding = cube_onto(self.low, self.high)
+        self.size, self.uncertain, self.variates = (
+            self.low.size,
+            self._embedding.indices,
+            self._embedding.rank,
+        )
 
     def from_uniform(self, u: Floats) -> Floats:
         return self._embedding(2 * u - 1)

@@ -1,0 +1,174 @@
+"""Any marginals, joined by a Gaussian copula."""
+
+import itertools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from pushforward.arrays import Floats, Ints
+from pushforward.errors import LawError, UnsupportedError
+from pushforward.laws.base import Law, inside_unit_interval
+from pushforward.laws.checks import listed
+from pushforward.laws.copula import joint_density, pearson
+from pushforward.laws.covariance import checked_correlation, factorise
+from pushforward.laws.marginals import (
+    MOST_CHOICES,
+    Choices,
+    Continuous,
+    Gaussian,
+    Rectangular,
+    Scalar,
+    read_marginal,
+)
+from pushforward.laws.parts import CubeDensity, Embedding, Measure, Part, UniformCube, UnitNormals
+from pushforward.laws.uniform import cube_onto
+
+# In a box of more interquartile ranges than this, a grid could step over the bulk of the mass.
+_WIDEST_BOX = 200
+
+
+class Joint(Law):
+    """Inputs that each have their own law, independent or joined by a Gaussian copula.
+
+    Args:
+        marginals: For each input, a frozen SciPy distribution, continuous or discrete, or a number if it is
+            known exactly.
+        correlation: The correlations [size, size] of the inputs' normal scores, which may be singular.
+            Between normal inputs they are the ordinary correlations.
+
+    Attributes:
+        marginals: For each input, a float or a `laws.marginals.Scalar`.
+        correlation: As given, or None.
+    """
+
+    def __init__(self, marginals: Iterable[Any], correlation: Any = None) -> None:
+        if not isinstance(marginals, Iterable):
+            raise LawError("marginals must be a list with one distribution or number for each input.")
+        self.marginals = [read_marginal(given, f"marginals[{k}]") for k, given in enumerate(marginals)]
+        if not self.marginals:
+            raise LawError("marginals is empty.")
+        self.size = len(self.marginals)
+        self.shape = (self.size,)
+        self._varying = {k: m for k, m in enumerate(self.marginals) if isinstance(m, Scalar)}
+        self._known = np.array([0.0 if isinstance(m, Scalar) else m for m in self.marginals])
+        self.uncertain = np.array(list(self._varying), dtype=np.intp)
+        self.correlation = None if correlation is None else checked_correlation(correlation, self.size)
+        self._factor = np.ones(len(self.uncertain))
+        if self.correlation is not None:
+            self._factor = factorise(self.correlation, "correlation")[1]
+            if len(self.uncertain) < self.size:
+                self._factor = factorise(self._correlation_of(self.uncertain))[1]
+        self.variates = self._factor.shape[-1]
+
+    def from_normal(self, z: Floats) -> Floats:
+        scores = z.T if self._factor.ndim == 1 else self._factor @ z.T
+        x = np.tile(self._known, (len(z), 1))
+        for (k, marginal), score in zip(self._varying.items(), scores, strict=True):
+            x[:, k] = marginal.from_normal(score)
+        return x
+
+    def from_uniform(self, u: Floats) -> Floats:
+        if self._factor.ndim == 2:
+            return super().from_uniform(u)
+        x = np.tile(self._known, (len(u), 1))
+        for (k, marginal), levels in zip(self._varying.items(), inside_unit_interval(u).T, strict=True):
+            x[:, k] = marginal.from_uniform(levels)
+        return x
+
+    def mean(self) -> Floats:
+        return self._known + self._moment(0, "mean")
+
+    def std(self) -> Floats:
+        return self._moment(1, "variance")
+
+    def cov(self) -> Floats:
+        std, correlation = self.std(), np.eye(self.size)
+        if self._factor.ndim == 2:
+            marginals, among = list(self._varying.values()), self._correlation_of(self.uncertain)
+            normal = all(isinstance(marginal, Gaussian) for marginal in marginals)
+            correlation[np.ix_(self.uncertain, self.uncertain)] = (
+                among if normal else pearson(marginals, among)
+            )
+        return correlation * np.outer(std, std)
+
+    def parts(self, tail: float = 1e-12) -> tuple[Part, ...]:
+        continuous = {k: m for k, m in self._varying.items() if isinstance(m, Continuous)}
+        choices = {k: m for k, m in self._varying.items() if isinstance(m, Choices)}
+        self._check_choices([k for k in self._varying if k not in continuous], choices)
+        columns = np.array(list(continuous), dtype=np.intp)
+        centre, factor, measure = self._continuous_part(columns, list(continuous.values()), tail)
+        parts = []
+        for picks in itertools.product(*(zip(m.values, m.weights, strict=True) for m in choices.values())):
+            offset = self._known.copy()
+            offset[columns], offset[list(choices)] = centre, [value for value, _ in picks]
+            weight = float(math.prod(weight for _, weight in picks))
+            parts.append(Part(weight, Embedding(offset, columns, factor), measure))
+        return tuple(parts)
+
+    def _correlation_of(self, columns: Ints) -> Floats:
+        return np.eye(len(columns)) if self.correlation is None else self.correlation[columns][:, columns]
+
+    def _moment(self, order: int, name: str) -> Floats:
+        moment = np.zeros(self.size)
+        moment[self.uncertain] = [marginal.moments()[order] for marginal in self._varying.values()]
+        if not np.isfinite(moment).all():
+            raise UnsupportedError(
+                f"The law has no finite {name} in {listed(np.flatnonzero(~np.isfinite(moment)))}. "
+                "Truncate it, or use method 'sobol', which only draws from it."
+            )
+        return moment
+
+    def _check_choices(self, discrete: list[int], choices: dict[int, Choices]) -> None:
+        if len(discrete) > len(choices) or math.prod(len(m.values) for m in choices.values()) > MOST_CHOICES:
+            raise _only_sampled(discrete, f"has more than {MOST_CHOICES} discrete choices")
+        if self.correlation is not None:
+            linked = [k for k in discrete if np.count_nonzero(self.correlation[k, self.uncertain]) > 1]
+            if linked:
+                raise _only_sampled(linked, "is both discrete and correlated")
+
+    def _continuous_part(
+        self, columns: Ints, marginals: list[Continuous], tail: float
+    ) -> tuple[Floats, Floats, Measure]:
+        """The centre, factor and measure of the continuous inputs."""
+        correlation = self._correlation_of(columns)
+        root = self._factor if len(columns) == len(self.uncertain) else factorise(correlation)[1]
+        if all(isinstance(marginal, Gaussian) for marginal in marginals):
+            mean, std = np.array([marginal.moments() for marginal in marginals]).reshape(-1, 2).T
+            return mean, (root.T * std).T, UnitNormals.standard(root.shape[-1])
+        if root.ndim == 1 and all(isinstance(marginal, Rectangular) for marginal in marginals):
+            cube = cube_onto(*np.array([marginal.support() for marginal in marginals]).T)
+            return cube.offset, cube.factor, UniformCube()
+        if root.shape[-1] < len(columns):
+            raise _only_sampled(list(columns), "lies on a curved surface, as its correlation is singular,")
+        share = tail / (2 * len(columns))
+        low, high, cuts = np.array([_ends(m, k, share) for k, m in zip(columns, marginals, strict=True)]).T
+        cube = cube_onto(low, high)
+
+        def pdf(z: Floats) -> Floats:
+            return joint_density(marginals, correlation, (cube.offset + cube.factor * z).clip(low, high))
+
+        return cube.offset, cube.factor, CubeDensity(pdf, share * cuts.sum())
+
+
+def _ends(marginal: Continuous, column: int, share: float) -> tuple[float, float, int]:
+    """The support, with each infinite end cut where `share` lies beyond; and how many were cut."""
+    ends, score = np.array(marginal.support(), dtype=np.float64), float(ndtri(share))
+    quantiles = marginal.from_normal(np.array([score, -score, -0.6745, 0.6745]))
+    cut = np.isinf(ends)
+    ends[cut] = quantiles[:2][cut]
+    if ends[1] - ends[0] > _WIDEST_BOX * (quantiles[3] - quantiles[2]):
+        raise _only_sampled([column], "has tails too long for a grid")
+    with np.errstate(divide="ignore"):
+        if not np.isfinite(marginal.pdf(ends)).all():
+            raise _only_sampled([column], "has an unbounded density")
+    return ends[0], ends[1], int(cut.sum())
+
+
+def _only_sampled(columns: list[int], why: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"This method cannot integrate the law, which {why} in {listed(columns)}. "
+        "Use method 'auto' or 'sobol'."
+    )
