@@ -1,0 +1,91 @@
+"""The coordinates in which blanks are modelled: standard scores, and indicators of discrete values."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from pushforward.arrays import Floats, Ints
+from pushforward.laws.base import Law
+
+# The variance added to every code. It keeps exactly dependent columns invertible.
+RIDGE = 1e-4
+# In any cluster of rows, a discrete value has at least this fraction of its overall frequency.
+_LEAST_LIKELY = 0.01
+
+
+class Outcome(NamedTuple):
+    """With probability `weight`, the discrete blanks are `values` and the others follow `law`, if any."""
+
+    weight: float
+    values: Floats
+    law: Law | None
+
+
+class Moments(NamedTuple):
+    """Means [..., d] and covariances [..., d, d] that broadcast together."""
+
+    mean: Floats
+    cov: Floats
+
+    def distances(self, points: Floats) -> Floats:
+        """The squared Mahalanobis distances [..., n] of points [n, d]."""
+        apart = points - self.mean[..., None, :]
+        return (apart @ np.linalg.inv(self.cov) * apart).sum(axis=-1)
+
+
+class Coding:
+    """Maps features to codes of mean 0 and variance 1: one for a number, one for each value of a choice.
+
+    Attributes:
+        levels: For each discrete feature's position, the values that it takes in the training rows.
+        feature_of: The feature [codes] that each code belongs to.
+    """
+
+    def __init__(self, train: Floats, categorical: Collection[int]) -> None:
+        seen = [np.unique(column[~np.isnan(column)]) for column in train.T]
+        self.levels = {j: values for j, values in enumerate(seen) if j in categorical or len(values) <= 2}
+        widths = [len(self.levels[j]) if j in self.levels else 1 for j in range(len(seen))]
+        self.feature_of = np.repeat(np.arange(len(seen)), widths)
+        self._indicates = np.concatenate([self.levels.get(j, [np.nan]) for j in range(len(seen))])
+        self._centre, self._scale = np.zeros(sum(widths)), np.ones(sum(widths))
+        for j in np.unique(self.feature_of):
+            column, codes = train[~np.isnan(train[:, j]), j], self.codes_of(j)
+            if j in self.levels:
+                frequency = np.unique(column, return_counts=True)[1] / len(column)
+                self._centre[codes], self._scale[codes] = frequency, np.sqrt(frequency * (1 - frequency))
+            else:
+                self._centre[codes], self._scale[codes] = column.mean(), column.std()
+        self._scale[self._scale == 0] = 1
+
+    def codes_of(self, features: int | Ints) -> Ints:
+        return np.flatnonzero(np.isin(self.feature_of, features))
+
+    def encode(self, rows: Floats) -> Floats:
+        """Codes [rows, codes]. They are NaN for a blank, and for a value of a choice that training lacks."""
+        rows = rows.copy()
+        for j, values in self.levels.items():
+            rows[~np.isin(rows[:, j], values), j] = np.nan
+        spread = rows[:, self.feature_of]
+        plain = np.isnan(self._indicates) | np.isnan(spread)
+        return (np.where(plain, spread, spread == self._indicates) - self._centre) / self._scale
+
+    def level_codes(self, feature: int) -> Floats:
+        """The codes [levels, levels] of each value of a discrete feature."""
+        codes = self.codes_of(feature)
+        return (np.eye(len(codes)) - self._centre[codes]) / self._scale[codes]
+
+    def level_probabilities(self, feature: int, before: Moments, after: Moments) -> Floats:
+        """The probabilities [..., levels] of a discrete feature's values, by linear discriminant analysis.
+
+        `before` and `after` are the moments of its codes under a normal, without and given the other cells.
+        The ratio of those densities at a value is that value's likelihood.
+        """
+        (centre, scale), at = self.units(self.codes_of(feature)), self.level_codes(feature)
+        prior = np.maximum(centre + scale * before.mean, _LEAST_LIKELY * centre)
+        return softmax(np.log(prior) + (before.distances(at) - after.distances(at)) / 2, axis=-1)
+
+    def units(self, codes: Ints) -> tuple[Floats, Floats]:
+        """The centres and scales that turn these codes back into the table's units."""
+        return self._centre[codes], self._scale[codes]

@@ -1,0 +1,122 @@
+"""Blanks under a Gaussian mixture of the training rows, conditioned on the cells that are known."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from pushforward.arrays import Floats, Ints
+from pushforward.laws.base import Law
+from pushforward.laws.gaussian_mixture import GaussianMixture
+from pushforward.tables.missing.coding import Coding, Moments, Outcome
+from pushforward.tables.missing.em import fit_mixture
+
+# Beyond this many combinations of discrete blanks, a balanced sample stands for them.
+MOST_OUTCOMES = 64
+_TRIED_SAMPLES = 32
+# A component or combination with less than this share of a row's probability is dropped.
+_NEGLIGIBLE = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class _Belief:
+    """For each combination of discrete `values` [c, chosen] so far, a mixture over the `codes` left open.
+
+    `weights` is [c, k] and sums to 1 in all; `means` is [c, k, codes]; `covs` is [k, codes, codes].
+    """
+
+    values: Floats
+    codes: Ints
+    weights: Floats
+    means: Floats
+    covs: Floats
+
+
+class ConditionalMixture:
+    """Discrete blanks are settled one at a time, each value as a branch, and the others follow from them."""
+
+    def __init__(self, train: Floats, coding: Coding, seed: int) -> None:
+        self._coding = coding
+        self._normals = fit_mixture(coding.encode(train), np.random.default_rng(seed))
+
+    def outcomes(self, row: Floats, discrete: Ints, continuous: Ints) -> list[Outcome]:
+        belief = self._given(self._coding.encode(row[None])[0])
+        for feature in discrete:
+            belief = _thinned(self._branch(belief, feature), len(self._coding.levels[feature]))
+        return [
+            Outcome(weights.sum(), values, self._law(belief, c, continuous) if len(continuous) else None)
+            for c, (values, weights) in enumerate(zip(belief.values, belief.weights, strict=True))
+        ]
+
+    def _given(self, codes: Floats) -> _Belief:
+        known, normals = ~np.isnan(codes), self._normals
+        apart, block = codes[known] - normals.means[:, known], _block(normals.covs, known)
+        distance = np.einsum("ki,ki->k", apart, np.linalg.solve(block, apart[..., None])[..., 0])
+        weights = softmax(np.log(normals.weights) - (distance + np.linalg.slogdet(block)[1]) / 2)
+        gain, covs = _regress(normals.covs, known)
+        means = normals.means[:, ~known] + np.einsum("ki,kij->kj", apart, gain)
+        return _Belief(np.empty((1, 0)), np.flatnonzero(~known), weights[None], means[None], covs)
+
+    def _branch(self, belief: _Belief, feature: int) -> _Belief:
+        """Each combination so far, continued by each value of `feature`."""
+        own, levels = self._coding.feature_of[belief.codes] == feature, self._coding.levels[feature]
+        codes, expected = belief.codes[own], belief.means[..., own]
+        before = Moments(self._normals.means[:, codes], _block(self._normals.covs, codes))
+        chances = self._coding.level_probabilities(
+            feature, before, Moments(expected, _block(belief.covs, own))
+        )
+        weights = np.einsum("ck,ckl->clk", belief.weights, chances)
+        gain, covs = _regress(belief.covs, own)
+        apart = self._coding.level_codes(feature)[:, None] - expected[:, None]
+        means = belief.means[:, None][..., ~own] + np.einsum("clki,kij->clkj", apart, gain)
+        values = np.column_stack([belief.values.repeat(len(levels), axis=0), np.tile(levels, len(weights))])
+        return _Belief(values, belief.codes[~own], np.concatenate(weights), np.concatenate(means), covs)
+
+    def _law(self, belief: _Belief, combination: int, features: Ints) -> Law:
+        codes = self._coding.codes_of(features)
+        at, (centre, scale) = np.searchsorted(belief.codes, codes), self._coding.units(codes)
+        weights = belief.weights[combination]
+        kept = weights >= _NEGLIGIBLE * weights.sum()
+        covs = _block(belief.covs[kept], at) * np.outer(scale, scale)
+        return GaussianMixture(centre + scale * belief.means[combination, kept][:, at], covs, weights[kept])
+
+
+def _block(covs: Floats, codes: np.ndarray) -> Floats:
+    return covs[:, codes][:, :, codes]
+
+
+def _regress(covs: Floats, given: np.ndarray) -> tuple[Floats, Floats]:
+    """The slopes [k, given, others] of the other codes on those `given`, and the covariances that remain."""
+    cross = covs[:, given][:, :, ~given]
+    gain: Any = np.linalg.solve(_block(covs, given), cross)
+    rest = _block(covs, ~given) - cross.mT @ gain
+    return gain, (rest + rest.mT) / 2
+
+
+def _thinned(belief: _Belief, levels: int) -> _Belief:
+    """At most `MOST_OUTCOMES` combinations, which come in runs of the `levels` of the latest feature."""
+    totals = belief.weights.sum(axis=1)
+    wanted = np.where(totals >= _NEGLIGIBLE, totals, 0)
+    if np.count_nonzero(wanted) > MOST_OUTCOMES:
+        wanted = _sampled_weights(wanted.reshape(-1, levels)).ravel()
+    kept = wanted > 0
+    weights = belief.weights[kept] * (wanted[kept] / totals[kept])[:, None]
+    return _Belief(belief.values[kept], belief.codes, weights, belief.means[kept], belief.covs)
+
+
+def _sampled_weights(weights: Floats) -> Floats:
+    """Weights [runs, levels] of which only `MOST_OUTCOMES` are not zero, with nearly the same margins.
+
+    Large weights stay as they are. The others are sampled systematically, which keeps the runs' totals, and
+    of several such samples the one that best keeps the levels' totals is taken.
+    """
+    rests = np.sort(weights, axis=None).cumsum()[::-1][:MOST_OUTCOMES]
+    threshold = (rests / np.arange(MOST_OUTCOMES, 0, -1)).min()
+    order = np.random.default_rng(weights.argmax()).random((_TRIED_SAMPLES, *weights.shape)).argsort()
+    chances = np.take_along_axis(np.minimum(weights / threshold, 1)[None], order, -1)
+    hits = np.diff(np.floor(chances.reshape(_TRIED_SAMPLES, -1).cumsum(axis=1) + 0.5), prepend=0)
+    samples = np.take_along_axis(hits.reshape(order.shape), order.argsort(), -1) * np.maximum(
+        weights, threshold
+    )
+    return samples[abs((samples - weights).sum(axis=1)).sum(axis=1).argmin()]
