@@ -1,0 +1,255 @@
+"""Where an output's variance comes from, and which input is most worth measuring."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import ndtr, softmax
+
+from pushforward.analysis.budget_conditionals import Masks
+from pushforward.analysis.budget_laws import conditional
+from pushforward.analysis.problem import check_seed, check_tolerance, checked_network
+from pushforward.arrays import Floats, Ints
+from pushforward.errors import ArgumentError, ConvergenceWarning, ModelError, WorkLimitError
+from pushforward.graph.network import Network
+from pushforward.laws.base import Law
+from pushforward.methods.sampling.points import Points
+from pushforward.methods.sampling.schedule import REPLICATES, Size, grow
+from pushforward.results.distribution import class_scores, output_position
+from pushforward.results.info import Estimate
+from pushforward.results.sampled_errors import average
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MAX_INPUTS = 200
+MAX_EVALUATIONS = 2**23
+
+_CHUNK_ENTRIES = 2**19
+# Consecutive points share an order of the inputs, and so the factorisation that conditioning needs.
+_GROUP = 8
+# A share's error cannot be trusted before the variance is known to this fraction: few draws may carry it.
+_VARIANCE_RTOL = 0.2
+# An output that has not moved in this many evaluations is taken to be constant.
+_PATIENCE = 2**16
+# `measure_next` tries each input at the quantiles with these normal scores, out of this many draws.
+_SCORES = np.linspace(-3, 3, 21)
+_OUTER_DRAWS, _INNER_DRAWS = 2048, 64
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Budget:
+    """Each input's Shapley share of the variance.
+
+    Attributes:
+        shares: [inputs], summing to 1; 0 for an input known exactly, and for all if the output never moved.
+        error: [inputs], the half-widths of 95% intervals; NaN if the output never moved.
+        variance: An estimate of the variance that is shared out.
+        names: The inputs' names, from the model if it has any.
+        converged: False if the work limit was reached before the tolerance.
+    """
+
+    shares: Floats
+    error: Floats
+    variance: float
+    names: tuple[str, ...]
+    converged: bool = True
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the shares as bars, largest first."""
+        from pushforward.results.plots import plot_shares
+
+        return plot_shares(self.names, self.shares, self.error, ax)
+
+    def __repr__(self) -> str:
+        largest = [k for k in np.argsort(-self.shares, kind="stable") if self.shares[k] > 0]
+        shown = [f"{self.names[k]} {self.shares[k]:.1%} ± {self.error[k]:.1%}" for k in largest[:10]]
+        return f"<Budget of variance {self.variance:.4g}: {', '.join(shown + ['...'] * (len(largest) > 10))}>"
+
+
+def budget(net: Any, law: Law, output: int | str | None = 0, *, tol: float = 0.01, seed: int = 0) -> Budget:
+    """Share an output's variance among the inputs, by Shapley effects (Owen, 2014).
+
+    An input's share is the variance that learning its value removes, averaged over all orders of learning
+    the inputs. That holds for correlated inputs too, which divide what they explain in common. Each draw
+    follows one order and its reverse, at two evaluations for each uncertain input, of which there may be 200.
+
+    Args:
+        net: A `Network`, or anything that `load` takes.
+        law: The distribution of one input row; any law but a `Density`.
+        output: A position or name. None shares out the summed variance of all outputs, or of a classifier's
+            class probabilities.
+        tol: The absolute error wanted of every share.
+        seed: The same seed gives the same result.
+
+    Warns:
+        ConvergenceWarning: If the work limit was reached first. `.error` then gives what was attained.
+    """
+    network = checked_network(net, law)
+    check_tolerance(tol)
+    check_seed(seed)
+    problem = _Problem(network, law, output, seed)
+    names = network.feature_names or tuple(f"x[{k}]" for k in range(law.size))
+    shares, error = np.zeros((2, law.size))
+    if not len(law.uncertain):
+        return Budget(shares, error, 0.0, names)
+    walks = _Walks(problem, np.random.default_rng(seed))
+    size, attained = grow(walks.extend, Size(REPLICATES, 4 * _GROUP), tol, MAX_EVALUATIONS // walks.cost)
+    (shares[law.uncertain], error[law.uncertain]), variance = walks.estimate()
+    if attained > tol:
+        warnings.warn(
+            f"budget did not reach tol={tol:g}: {size.total * walks.cost:,} evaluations, its limit, left an "
+            f"error of {attained:.2g}. Loosen tol.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return Budget(shares, error, variance, names, attained <= tol)
+
+
+def measure_next(
+    net: Any, law: Law, candidates: Sequence[int] | Ints, output: int | str | None = None, *, seed: int = 0
+) -> int:
+    """Of the inputs at the positions `candidates`, the one whose value would remove the most variance.
+
+    That is the largest Var E[y | x_j], which for a classifier is the expected gain in Brier score. It counts
+    what an input says about those correlated with it. The other arguments are as in `budget`.
+    """
+    network = checked_network(net, law)
+    check_seed(seed)
+    positions = np.asarray(candidates)
+    if (
+        positions.dtype.kind not in "iu"
+        or positions.ndim != 1
+        or not np.isin(positions, range(law.size)).all()
+    ):
+        raise ArgumentError(
+            f"candidates must list positions from 0 to {law.size - 1}; got {candidates!r:.80}."
+        )
+    uncertain = np.intersect1d(positions, law.uncertain)
+    if len(uncertain) < 2:
+        return int([*uncertain, *positions][0])
+    return int(uncertain[_explained_variances(_Problem(network, law, output, seed), uncertain).argmax()])
+
+
+class _Problem:
+    """The outputs of interest as a function of the m uncertain inputs, and their conditional laws."""
+
+    def __init__(self, net: Network, law: Law, output: int | str | None, seed: int) -> None:
+        self._net, self.law, self.m = net, law, len(law.uncertain)
+        self._output = None if output is None else output_position(net.outputs, output)
+        if self.m > MAX_INPUTS:
+            raise WorkLimitError(
+                f"A budget takes at most {MAX_INPUTS} uncertain inputs, and this law has {self.m:,}. "
+                "Hold the others fixed with pushforward.Partial."
+            )
+        self.conditional = conditional(law, law.uncertain)
+        self._points = Points(law.variates + self.conditional.variates, seed)
+        self._row = law.from_normal(np.zeros((1, law.variates)))
+
+    def draws(self, replicates: range, start: int, stop: int) -> tuple[Floats, Floats]:
+        """Draws [points, m] of the uncertain inputs, and variates [points, variates] to draw them anew."""
+        own, anew = np.hsplit(
+            np.concatenate(self._points.normal(replicates, start, stop)), [self.law.variates]
+        )
+        return self.law.from_normal(own)[:, self.law.uncertain], anew
+
+    def __call__(self, uncertain: Floats) -> Floats:
+        """Map [..., m] to [..., outputs of interest]."""
+        flat, step = uncertain.reshape(-1, self.m), self._net.chunk_rows
+        y = np.concatenate(
+            [self._evaluate(flat[start : start + step]) for start in range(0, len(flat), step)]
+        )
+        if not np.isfinite(y).all():
+            raise ModelError("The model gives NaN or infinity. Check its weights and the input's units.")
+        return y.reshape(*uncertain.shape[:-1], -1)
+
+    def _evaluate(self, uncertain: Floats) -> Floats:
+        x = uncertain
+        if self.m < self.law.size:
+            x = self._row.repeat(len(uncertain), axis=0)
+            x[:, self.law.uncertain] = uncertain
+        y, outputs = self._net(x), self._net.outputs
+        if self._output is not None:
+            return y[:, self._output, None]
+        return softmax(class_scores(y), axis=1) if outputs.classes and not outputs.probabilities else y
+
+
+class _Walks:
+    """Walks from an independent draw to x, on which the inputs become known one at a time.
+
+    Half the squared distance from f(x) estimates the variance left at each stage, and its fall at a step is
+    credited to the input learnt there (Goda, 2021, here with conditional draws). The credits of a walk sum
+    to its estimate of the variance.
+    """
+
+    def __init__(self, problem: _Problem, rng: np.random.Generator) -> None:
+        self._problem, self._rng, self.cost = problem, rng, 2 * problem.m
+        self._credits, self._size = np.zeros((0, problem.m)), Size(0, 0)
+
+    def extend(self, size: Size) -> float:
+        """Walk until there are `size` points, and return the largest error."""
+        old, self._size = self._size, size
+        self._credits = np.pad(self._credits, ((0, size.replicates - old.replicates), (0, 0)))
+        self._add(range(old.replicates), old.points, size.points)
+        self._add(range(old.replicates, size.replicates), 0, size.points)
+        if not self._credits.any():
+            return float(size.total * self.cost < _PATIENCE)
+        return float(self.estimate()[0].error.max())
+
+    def estimate(self) -> tuple[Estimate, float]:
+        """The shares [m], and the variance."""
+        totals = self._credits.sum(axis=1)
+        total = average(totals)
+        if total.value <= 0:
+            return Estimate.approximate(np.zeros(self._problem.m)), 0.0
+        shares = self._credits.mean(axis=0) / total.value
+        error = average(self._credits - shares * totals[:, None]).error / total.value
+        if total.error > _VARIANCE_RTOL * total.value and self._problem.m > 1:
+            error = np.maximum(error, total.error / total.value)
+        # No true share is negative. The error grows by as much as an estimate is moved.
+        valid = shares.clip(0) / shares.clip(0).sum()
+        return Estimate(valid, (error + abs(valid - shares)).clip(max=1)), float(
+            total.value
+        ) / self._size.points
+
+    def _add(self, replicates: range, start: int, stop: int) -> None:
+        room = max(_GROUP, _CHUNK_ENTRIES // (self.cost * self._problem.m) // _GROUP * _GROUP)
+        for first in range(start, stop, room):
+            last = min(first + room, stop)
+            for k in range(0, len(replicates), room // (last - first)):
+                chunk = replicates[k : k + room // (last - first)]
+                credits = self._walk(*self._problem.draws(chunk, first, last))
+                self._credits[chunk] += credits.reshape(len(chunk), -1, self._problem.m).sum(axis=1)
+
+    def _walk(self, x: Floats, z: Floats) -> Floats:
+        """The summed credits [groups, m] of each group of points, averaged over an order and its reverse."""
+        problem, m = self._problem, self._problem.m
+        x, z = (values.reshape(-1, _GROUP, values.shape[1]) for values in (x, z))
+        ranks = self._rng.permuted(np.tile(np.arange(m), (len(x), 1)), axis=1)
+        there, back = (problem.conditional.draw(x, _stages(order), z) for order in (ranks, m - 1 - ranks))
+        y = problem(np.concatenate([x[:, :, None], there, back[:, :, 1:]], axis=2))
+        left = ((y - y[:, :, :1]) ** 2).sum(axis=(1, 3)) / 2
+        falls = [-np.diff(left[:, steps]) for steps in ([*range(1, m + 1), 0], [1, *range(m + 1, 2 * m), 0])]
+        return (np.take_along_axis(falls[0], ranks, 1) + np.take_along_axis(falls[1], m - 1 - ranks, 1)) / 2
+
+
+def _stages(ranks: Ints) -> Masks:
+    """The inputs [orders, m, m] that are known after 0 to m - 1 steps, if each is learnt at its rank."""
+    return ranks[:, None] < np.arange(ranks.shape[1])[:, None]
+
+
+def _explained_variances(problem: _Problem, candidates: Ints) -> Floats:
+    """Var E[y | x_j] for each candidate j, by quadrature over its quantiles with shared inner draws."""
+    x, z = problem.draws(range(1), 0, _OUTER_DRAWS)
+    weights = softmax(-(_SCORES**2) / 2)
+    known = (problem.law.uncertain == candidates[:, None])[:, None]
+    rows = x.argsort(axis=0)[(ndtr(_SCORES) * _OUTER_DRAWS).astype(int)][:, known.argmax(axis=2)[:, 0]].T
+    z = np.tile(z[:_INNER_DRAWS], (1, len(_SCORES), 1))
+    variances = np.empty(len(candidates))
+    for k, at in enumerate(rows):
+        y = problem(problem.conditional.draw(x[at].repeat(_INNER_DRAWS, axis=0)[None], known[k : k + 1], z))
+        means = y.reshape(len(_SCORES), _INNER_DRAWS, -1).mean(axis=1)
+        variances[k] = weights @ ((means - weights @ means) ** 2).sum(axis=1)
+    return variances

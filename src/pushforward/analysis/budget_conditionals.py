@@ -1,0 +1,227 @@
+"""Draws of the inputs that are still unknown, given the values of the others.
+
+Shapes: `x` is [orders, n, m], draws of m inputs. `known` is [orders, stages, m], for each order the masks of
+nested sets of inputs. `z` is [orders, n, variates], standard normal. All stages share z, so that successive
+draws differ little, and their difference has a small variance.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logsumexp, ndtr, softmax
+
+from pushforward.arrays import Floats, Ints
+from pushforward.errors import UnsupportedError
+from pushforward.laws.marginals import Choices, Continuous, Scalar
+
+Masks: TypeAlias = NDArray[np.bool_]
+
+# Log densities that stand for a point mass and for an impossible value: a component that puts probability
+# on the very value seen outweighs any that only has a density there.
+_ATOM, _NEVER = 300.0, -1e9
+# An input is determined by those before it if less than this fraction of its standard deviation is left.
+_DETERMINED = 1e-7
+_ROUND_OFF = 1e-12
+_HIGHEST_SCORE = 8.2
+
+
+class Conditional(ABC):
+    """The conditional laws of m inputs, drawn with `variates` random numbers."""
+
+    variates: int
+
+    @abstractmethod
+    def draw(self, x: Floats, known: Masks, z: Floats) -> Floats:
+        """Draws [orders, n, stages, m] that equal x where it is known."""
+
+    @abstractmethod
+    def log_density(self, x: Floats, known: Masks) -> Floats:
+        """The log density [orders, n, stages] of the known inputs, by which a mixture weighs this law."""
+
+
+class Independent(Conditional):
+    """Inputs with their own `marginals`, of which a number is known exactly."""
+
+    def __init__(self, marginals: Sequence[Scalar | float]) -> None:
+        self._marginals = marginals
+        self.variates = sum(isinstance(marginal, Scalar) for marginal in marginals)
+
+    def draw(self, x: Floats, known: Masks, z: Floats) -> Floats:
+        fresh, scores = np.empty_like(x), iter(np.moveaxis(z, -1, 0))
+        for k, marginal in enumerate(self._marginals):
+            fresh[..., k] = _quantiles(marginal, next(scores)) if isinstance(marginal, Scalar) else marginal
+        return _kept(x, known, fresh[:, :, None])
+
+    def log_density(self, x: Floats, known: Masks) -> Floats:
+        return np.stack([_log_density(m, x[..., k]) for k, m in enumerate(self._marginals)], -1) @ known.mT
+
+
+class Normals(Conditional):
+    """Normals at `means` [k, m] with `weights` [k], which share the covariance `factor @ factor.T`."""
+
+    def __init__(self, means: Floats, weights: Floats, factor: Floats) -> None:
+        self._means, self._log_weights = means, np.log(weights)
+        self._std = np.linalg.norm(factor, axis=1)
+        self._scale = np.where(self._std > 0, self._std, 1.0)
+        self._factor = factor / self._scale[:, None]
+        self._chooses = int(len(means) > 1)
+        self.variates = self._chooses + factor.shape[1]
+
+    def draw(self, x: Floats, known: Masks, z: Floats) -> Floats:
+        mixing, left = _decompose(self._factor, known)
+        seen, centres, unmixing = self._innovations(x, mixing)
+        fresh = z[..., self._chooses : self.variates] @ self._factor.T @ unmixing
+        chosen: Ints = np.zeros((len(x), 1, 1), np.intp)
+        if self._chooses:
+            chosen = _choose(self._log_joint(x, known, seen, centres, left), z[..., 0])
+        seen = seen[:, :, None] - centres[np.arange(len(x))[:, None, None], chosen]
+        innovations = _kept(seen, known, fresh[:, :, None])
+        spread = innovations.reshape(len(x), -1, x.shape[-1]) @ (mixing.mT * self._std)
+        return _kept(x, known, self._means[chosen] + spread.reshape(innovations.shape))
+
+    def log_density(self, x: Floats, known: Masks) -> Floats:
+        mixing, left = _decompose(self._factor, known)
+        return logsumexp(self._log_joint(x, known, *self._innovations(x, mixing)[:2], left), axis=-1)
+
+    def _innovations(self, x: Floats, mixing: Floats) -> tuple[Floats, Floats, Floats]:
+        """The innovations of x [orders, n, m] and of the means [orders, k, m], and the map to them."""
+        unmixing = np.linalg.inv(mixing).mT.astype(float)
+        seen, centres = ((rows - self._means[0]) / self._scale @ unmixing for rows in (x, self._means))
+        return seen, centres, unmixing
+
+    def _log_joint(self, x: Floats, known: Masks, seen: Floats, centres: Floats, left: Floats) -> Floats:
+        """The log density [orders, n, stages, k] of each component together with the known inputs."""
+        apart, free = seen[:, :, None] - centres[:, None], (left > 0)[:, None, None]
+        std = np.where(free, left[:, None, None], 1.0)
+        terms = -((apart / std) ** 2) / 2 - np.log(np.sqrt(2 * np.pi) * std * self._scale)
+        if not free.all():
+            slack = 100 * _DETERMINED * self._std + _ROUND_OFF * abs(x[:, :, None])
+            terms = np.where(free, terms, np.where(abs(apart) * self._scale <= slack, _ATOM, _NEVER))
+        sums = terms.clip(_NEVER).reshape(len(x), -1, x.shape[-1]) @ known.mT
+        return sums.reshape(*terms.shape[:3], -1).mT + self._log_weights
+
+
+class Copula(Conditional):
+    """Continuous `marginals` whose normal scores have the correlation `factor @ factor.T`."""
+
+    def __init__(self, marginals: Sequence[Continuous], factor: Floats) -> None:
+        self._marginals, self._margins = marginals, Independent(marginals)
+        self._scores = Normals(np.zeros((1, len(factor))), np.ones(1), factor)
+        self.variates = self._scores.variates
+
+    def draw(self, x: Floats, known: Masks, z: Floats) -> Floats:
+        scores = self._scores.draw(self._to_scores(x), known, z)
+        return _kept(
+            x, known, np.stack([_quantiles(m, scores[..., k]) for k, m in enumerate(self._marginals)], -1)
+        )
+
+    def log_density(self, x: Floats, known: Masks) -> Floats:
+        scores = self._to_scores(x)
+        standard = -(scores**2 + np.log(2 * np.pi)) / 2 @ known.mT
+        return self._margins.log_density(x, known) + self._scores.log_density(scores, known) - standard
+
+    def _to_scores(self, x: Floats) -> Floats:
+        scores = [m.to_normal(x[..., k].clip(*m.support())) for k, m in enumerate(self._marginals)]
+        return np.stack(scores, axis=-1).clip(-_HIGHEST_SCORE, _HIGHEST_SCORE)
+
+
+class Blocks(Conditional):
+    """Independent groups of inputs, each given by its positions, which together cover all m."""
+
+    def __init__(self, blocks: Sequence[tuple[Ints, Conditional]]) -> None:
+        self._blocks = blocks
+        self.variates = sum(block.variates for _, block in blocks)
+
+    def draw(self, x: Floats, known: Masks, z: Floats) -> Floats:
+        draws = np.empty((*x.shape[:2], *known.shape[1:]))
+        for at, block in self._blocks:
+            draws[..., at] = block.draw(x[..., at], known[..., at], z)
+            z = z[..., block.variates :]
+        return draws
+
+    def log_density(self, x: Floats, known: Masks) -> Floats:
+        return np.sum([block.log_density(x[..., at], known[..., at]) for at, block in self._blocks], axis=0)
+
+
+class Alternatives(Conditional):
+    """A mixture, whose `weights` the known inputs update by Bayes's rule."""
+
+    def __init__(self, components: Sequence[Conditional], weights: Floats) -> None:
+        self._components, self._log_weights = components, np.log(weights)
+        self.variates = 1 + max(component.variates for component in components)
+
+    def draw(self, x: Floats, known: Masks, z: Floats) -> Floats:
+        chosen, draws = (
+            _choose(self._log_joint(x, known), z[..., 0]),
+            np.empty((*x.shape[:2], *known.shape[1:])),
+        )
+        for k in np.unique(chosen):
+            picked = chosen == k
+            orders = picked.any(axis=(1, 2))
+            draws[picked] = self._components[k].draw(x[orders], known[orders], z[orders, :, 1:])[
+                picked[orders]
+            ]
+        return draws
+
+    def log_density(self, x: Floats, known: Masks) -> Floats:
+        return logsumexp(self._log_joint(x, known), axis=-1)
+
+    def _log_joint(self, x: Floats, known: Masks) -> Floats:
+        return (
+            np.stack([component.log_density(x, known) for component in self._components], -1)
+            + self._log_weights
+        )
+
+
+def _kept(x: Floats, known: Masks, others: Floats) -> Floats:
+    """x where it is known, and `others` elsewhere. x may have an axis of stages already."""
+    return np.where(known[:, None], x[:, :, None] if x.ndim == 3 else x, others)
+
+
+def _choose(log_joint: Floats, z: Floats) -> Ints:
+    below = softmax(log_joint, axis=-1).cumsum(axis=-1)[..., :-1]
+    return (below < ndtr(z)[:, :, None, None]).sum(axis=-1)
+
+
+def _decompose(factor: Floats, known: Masks) -> tuple[Floats, Floats]:
+    """Gram-Schmidt on the unit rows of `factor`, in each order in which the inputs become known.
+
+    The inputs are then `mixing` [orders, m, m] times independent innovations, one for each, whose standard
+    deviations are `left` [orders, m]. An input depends only on its own innovation and on earlier ones.
+    """
+    orders, m = np.arange(len(known)), len(factor)
+    rows, left = np.tile(factor, (len(known), 1, 1)), np.empty((len(known), m))
+    mixing = np.empty((len(known), m, m))
+    for step in np.argsort(-known.sum(axis=1), axis=1, kind="stable").T:
+        row = rows[orders, step]
+        norm = np.linalg.norm(row, axis=1)
+        left[orders, step] = np.where(norm > _DETERMINED, norm, 0)
+        rows[orders, step] = 0
+        slopes = rows @ (row / np.where(norm > _DETERMINED, norm**2, np.inf)[:, None])[..., None]
+        rows -= slopes * row[:, None]
+        mixing[orders, :, step] = slopes[..., 0]
+    return mixing + np.eye(m), left
+
+
+def _quantiles(marginal: Scalar, scores: Floats) -> Floats:
+    return marginal.from_normal(scores.ravel()).reshape(scores.shape)
+
+
+def _log_density(marginal: Scalar | float, x: Floats) -> Floats:
+    if isinstance(marginal, Continuous):
+        low, high = marginal.support()
+        with np.errstate(divide="ignore"):
+            inside = np.log(marginal.pdf(x.clip(low, high))).clip(_NEVER, _ATOM)
+        return np.where((x >= low) & (x <= high), inside, _NEVER)
+    if isinstance(marginal, Choices):
+        at = np.searchsorted(marginal.values, x).clip(max=len(marginal.values) - 1)
+        return np.where(marginal.values[at] == x, _ATOM + np.log(marginal.weights[at]), _NEVER)
+    if isinstance(marginal, Scalar):
+        raise UnsupportedError(
+            "A budget cannot take a Mixture with a Joint that has a discrete marginal of unbounded or very "
+            "many values. List its likely values with scipy.stats.rv_discrete(values=...)."
+        )
+    return np.where(abs(x - marginal) <= _ROUND_OFF * abs(marginal), _ATOM, _NEVER)
