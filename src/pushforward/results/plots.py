@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from matplotlib import colormaps, ticker
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PolyCollection
@@ -49,7 +49,7 @@ def plot_marginal(marginal: Marginal, ax: Axes | None = None, *, confidence: flo
         marginal.mean(), ymax=0.8, color=_INK, lw=1, ls="--", label=f"mean {_digits(marginal.mean(), t)}"
     )
     _draw_atoms(ax, marginal, _ATOM, labelled=True)
-    _finish_density(ax, marginal.name, t, density.max())
+    _finish_density(ax, marginal.name, t, np.fmax(density, density + error).max())
     ax.legend(frameon=False, loc="upper center", ncols=2, fontsize="small", borderaxespad=0.1)
     return ax
 
@@ -62,8 +62,10 @@ def plot_overlay(
     ax.stairs(heights, edges, fill=True, color="#d4d4d4", label="reference")
     t = np.linspace(edges[0], edges[-1], _POINTS)
     peak = _draw_curves(ax, others, t)
-    # A method that is far too narrow must not flatten the reference.
-    _finish_density(ax, name, t, np.clip(peak, heights.max(), 2 * heights.max()))
+    # Neither the bin of a point mass nor a method that is far too narrow may flatten the rest.
+    atoms = np.concatenate([[], *(marginal.point_masses()[0] for marginal in others.values())])
+    top = heights[np.histogram(atoms, edges)[0] == 0].max(initial=0) or heights.max()
+    _finish_density(ax, name, t, np.clip(peak, top, 2 * top))
     _legend_beside(ax)
     return ax
 
@@ -214,7 +216,7 @@ def _bars(ax: Axes, labels: list[str], values: Floats, errors: Floats) -> Axes:
     ax.set_yticks(rows, labels, parse_math=False)
     ax.tick_params(axis="y", length=0)
     ax.set(xlim=(0, 1.15 * (values + errors).max(initial=0) or 1), ylim=(max(len(rows), 1) - 0.4, -0.6))
-    ax.xaxis.set_major_formatter(ticker.PercentFormatter(1))
+    ax.xaxis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
     return ax
 
 

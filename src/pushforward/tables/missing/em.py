@@ -13,6 +13,8 @@ from pushforward.arrays import Floats
 from pushforward.tables.missing.coding import RIDGE
 
 _FOLDS = 3
+# A component that accounts for fewer rows than this is dropped.
+_LEAST_ROWS = 0.5
 _MOST_STEPS = 40
 # EM stops when the mean log density of a row gains less than this.
 _SETTLED = 3e-3
@@ -58,11 +60,10 @@ def _refine(mixture: Normals, rows: Floats, prior: Floats, strength: float) -> N
         total = logsumexp(joint, axis=0)
         if total.mean() - previous < _SETTLED:
             break
-        previous, shares = total.mean(), np.exp(joint - total) + 1e-12
-        means, scatters = zip(
-            *(_moments(*view[1:], w) for view, w in zip(views, shares, strict=True)), strict=True
-        )
-        counts = shares.sum(axis=1)
+        previous, shares = total.mean(), np.exp(joint - total)
+        alive = np.flatnonzero(shares.sum(axis=1) >= _LEAST_ROWS)
+        means, scatters = zip(*(_moments(*views[k][1:], shares[k]) for k in alive), strict=True)
+        counts = shares[alive].sum(axis=1)
         covs = (np.array(scatters) + strength * prior) / (counts + strength)[:, None, None] + ridge
         mixture = Normals(counts / counts.sum(), np.array(means), covs)
     return mixture

@@ -115,7 +115,8 @@ def _sampled_weights(weights: Floats) -> Floats:
     threshold = (rests / np.arange(MOST_OUTCOMES, 0, -1)).min()
     order = np.random.default_rng(weights.argmax()).random((_TRIED_SAMPLES, *weights.shape)).argsort()
     chances = np.take_along_axis(np.minimum(weights / threshold, 1)[None], order, -1)
-    hits = np.diff(np.floor(chances.reshape(_TRIED_SAMPLES, -1).cumsum(axis=1) + 0.5), prepend=0)
+    offsets = (np.arange(_TRIED_SAMPLES)[:, None] + 0.5) / _TRIED_SAMPLES
+    hits = np.diff(np.floor(chances.reshape(_TRIED_SAMPLES, -1).cumsum(axis=1) + offsets), prepend=0)
     samples = np.take_along_axis(hits.reshape(order.shape), order.argsort(), -1) * np.maximum(
         weights, threshold
     )
