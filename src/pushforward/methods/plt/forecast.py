@@ -1,0 +1,75 @@
+"""What PLT would cost, judged from the kinks along a few lines."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pushforward.errors import UnsupportedError
+from pushforward.graph import ops
+from pushforward.graph.lowering import lower
+from pushforward.graph.network import Network
+from pushforward.graph.stages import Stages
+from pushforward.laws.base import Law
+from pushforward.laws.parts import CubeDensity, UnitNormals
+from pushforward.methods.plt.enumeration import exact_goal, region_batches
+from pushforward.methods.plt.patches import Patch, exact_tail, patches_of
+
+MAX_RANK = 5
+MAX_NORMAL_RANK = 3
+
+# Random hyperplanes that cross a diameter m times cut a ball into about (1 + m * _SPACING[d])^d cells.
+_SPACING = (0.0, 1.0, 0.75, 0.62, 0.54, 0.48)
+# The time to cut out a region, and to integrate one component of the law over it, in multiply-adds.
+_CUTTING = (0, 1_000, 3_000, 8_000, 40_000, 200_000)
+_INTEGRATING = (0, 200, 1_500, 15_000, 100_000, 2_000_000)
+
+
+class Forecast(NamedTuple):
+    """The expected number of regions, and the multiply-adds to find them and answer a few queries."""
+
+    regions: int
+    operations: int
+
+
+def forecast(net: Network, law: Law, tol: float) -> Forecast | None:
+    """The cost of PLT, to within a factor of a few; None unless it is exact for this network and law."""
+    if any(isinstance(node.op, ops.Smooth | ops.Softmax) for node in net.nodes):
+        return None
+    try:
+        patches = patches_of(law, exact_tail(tol))
+        if not all(map(has_closed_form, patches)):
+            return None
+        typical = max(patches, key=lambda patch: (patch.rank, patch.part.weight))
+        stages = lower(net, typical.part.embedding)
+    except UnsupportedError:
+        return None
+    regions, d = expected_regions(stages, typical), typical.rank
+    components = sum(max(len(patch.centres), 1) for patch in patches)
+    # Half the units are dead, and a stage is entered by about half as many cells as leave it.
+    cutting = _CUTTING[d] + (1 + d) * (len(stages.weights) // 8 + 2**d * len(stages.low) // 4)
+    operations = regions * (len(patches) * cutting + components * _INTEGRATING[d]) + len(patches) * 500_000
+    return Forecast(regions * len(patches), operations)
+
+
+def has_closed_form(patch: Patch) -> bool:
+    """Whether the patch's measure is integrated over a region without a grid."""
+    if isinstance(patch.part.measure, UnitNormals):
+        return patch.rank <= MAX_NORMAL_RANK
+    return patch.rank <= MAX_RANK and not isinstance(patch.part.measure, CubeDensity)
+
+
+def expected_regions(stages: Stages, patch: Patch) -> int:
+    """For a piecewise linear network, from the kinks along two diameters of the patch."""
+    if patch.rank == 0:
+        return 1
+    angles = np.arange(1, patch.rank + 1) * 0.9
+    middle, half_width = (patch.high + patch.low) / 2, (patch.high - patch.low) / 2
+    # A cube is wider than the ball inside it.
+    widening = 1.0 if len(patch.centres) else patch.rank ** (1 / 4)
+    ends, kinks = np.ones(1), 0.0
+    for direction in (np.sin(angles), np.cos(angles)):
+        step = direction * half_width * widening / np.linalg.norm(direction)
+        entry = np.array([stages.entry[0] + middle @ stages.entry[1:], step @ stages.entry[1:]])
+        batches = region_batches(stages._replace(entry=entry), -ends, ends, exact_goal(np.empty((0, 1)), 0.0))
+        kinks += (sum(len(batch.maps) for batch in batches) - 1) / 2
+    return round((1 + kinks * _SPACING[patch.rank]) ** patch.rank)

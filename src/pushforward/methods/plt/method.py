@@ -1,0 +1,201 @@
+"""The PLT method: its options, what it refuses, and refinement where it cannot be exact."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from pushforward.arrays import Floats
+from pushforward.errors import ArgumentError, ModelError, UnsupportedError, WorkLimitError
+from pushforward.geometry.mesh import Mesh
+from pushforward.graph.lowering import lower
+from pushforward.graph.network import Network
+from pushforward.graph.stages import END, FIRST, FIRST_SMOOTH, KIND, Stages
+from pushforward.laws.base import Law
+from pushforward.laws.parts import CubeDensity, UnitNormals
+from pushforward.methods.base import Method
+from pushforward.methods.plt.bounds import output_extent, unit_influences
+from pushforward.methods.plt.enumeration import Allowance, exact_goal, joined, region_batches
+from pushforward.methods.plt.forecast import MAX_NORMAL_RANK, MAX_RANK, expected_regions
+from pushforward.methods.plt.patches import Patch, exact_tail, patches_of
+from pushforward.methods.plt.search import Batch, Goal
+from pushforward.results.info import Info
+from pushforward.results.piecewise import PiecewiseDistribution
+from pushforward.results.regions import Domain, Regions, settle_flat_maps
+
+if TYPE_CHECKING:
+    from pushforward.methods.plt.grid import Form
+
+_FIRST_THRESHOLD = 0.05
+_MOST_ROUNDS = 12
+_CHECKED_LEVELS = np.linspace(0.005, 0.995, 45)
+
+
+@dataclass(frozen=True)
+class PLT(Method):
+    """Piecewise linear transformation: integrates the law over the network's linear regions.
+
+    Choose it for one to three uncertain dimensions, or up to five uniform ones. It is exact for piecewise linear
+    networks under normal, mixture and uniform laws. Smooth activations are replaced by straight lines, and other
+    densities by a grid, until the bound on the error meets `tol`. The number of regions, and with it the cost,
+    grows as the number of units to the power of the dimension.
+
+    Krapf et al., "Piecewise Linear Transformation: Propagating Aleatoric Uncertainty in Neural Networks",
+    AAAI 2024.
+
+    Args:
+        grid: Approximate any law of up to five dimensions on a grid of simplices. "constant" is the paper's
+            form, and "linear" converges faster. By default only laws with no closed form get a linear grid.
+        max_regions: The most regions or simplices to make. Memory is limited too.
+    """
+
+    name: ClassVar[str] = "plt"
+
+    grid: "Form | None" = None
+    max_regions: int = 1_000_000
+
+    def __post_init__(self) -> None:
+        if self.grid not in (None, "constant", "linear"):
+            raise ArgumentError(f"grid must be 'constant', 'linear' or None; got {self.grid!r}.")
+        if not (isinstance(self.max_regions, int | np.integer) and self.max_regions > 0):
+            raise ArgumentError(f"max_regions must be a whole number above 0; got {self.max_regions!r}.")
+
+    def run(self, net: Network, law: Law, tol: float, seed: int) -> PiecewiseDistribution:
+        patches = self._patches(law, tol)
+        stages = [lower(net, patch.part.embedding) for patch in patches]
+        if not all(s.piecewise_linear for s in stages):
+            return self._refine_smooth(net, law, patches, stages, tol)
+        goals = [exact_goal(patch.centres, patch.radius) for patch in patches]
+        y = self._propagate(net, law, patches, stages, goals, tol, 0.8 * tol)
+        # Only a grid, or a tolerance near round-off, can fall short.
+        return _judged(y, tol) if tol < 1e-12 or any(map(self._needs_grid, patches)) else y
+
+    def _needs_grid(self, patch: Patch) -> bool:
+        return patch.rank > 0 and (self.grid is not None or isinstance(patch.part.measure, CubeDensity))
+
+    def _patches(self, law: Law, tol: float) -> list[Patch]:
+        # A grid pays for every bit of the box, so it leaves out more.
+        patches = patches_of(law, tol * 1e-5 if self.grid else exact_tail(tol))
+        rank = max(patch.rank for patch in patches)
+        if rank > MAX_RANK:
+            raise UnsupportedError(
+                f"The law has {rank} uncertain dimensions; 'plt' takes {MAX_NORMAL_RANK} normal or {MAX_RANK} "
+                "other ones. Use method 'lines' or 'sobol', or let 'auto' choose."
+            )
+        normal_rank = max((p.rank for p in patches if isinstance(p.part.measure, UnitNormals)), default=0)
+        if normal_rank > MAX_NORMAL_RANK and self.grid is None:
+            raise UnsupportedError(
+                f"The law has {normal_rank} normal dimensions; 'plt' is exact in up to {MAX_NORMAL_RANK}. Use "
+                "method 'lines' or 'sobol', or PLT(grid='linear') for a coarse tolerance."
+            )
+        return patches
+
+    def _propagate(
+        self,
+        net: Network,
+        law: Law,
+        patches: list[Patch],
+        stages: list[Stages],
+        goals: list[Goal],
+        tol: float,
+        grid_tol: float,
+    ) -> PiecewiseDistribution:
+        allowance = Allowance(self.max_regions)
+        parts = [_find_regions(net, *each, allowance) for each in zip(patches, stages, goals, strict=True)]
+        work = {"regions": sum(len(part.maps) for part in parts)}
+        if gridded := [k for k, patch in enumerate(patches) if self._needs_grid(patch)]:
+            from pushforward.methods.plt.grid import grid_regions
+
+            for k in gridded:
+                share = allowance.share(1 / len(gridded))
+                parts[k] = grid_regions(parts[k], patches[k], self.grid or "linear", grid_tol, share)
+            work["simplices"] = sum(len(parts[k].maps) for k in gridded)
+        embeddings = [patch.part.embedding for patch in patches]
+        return PiecewiseDistribution(parts, embeddings, net, law, tol, Info(self.name, "exact", work=work))
+
+    def _refine_smooth(
+        self, net: Network, law: Law, patches: list[Patch], stages: list[Stages], tol: float
+    ) -> PiecewiseDistribution:
+        """Follow the smooth activations ever more closely. The error falls in step with the threshold."""
+        spread = net(law.sample(256)).std(0)
+        weights = 1 / np.where(spread > 0, spread, 1.0) / len(spread)
+        goals = [_smooth_goal(s, patch, weights) for s, patch in zip(stages, patches, strict=True)]
+        rank, threshold, y, last = max(patch.rank for patch in patches), _FIRST_THRESHOLD, None, False
+        for _ in range(_MOST_ROUNDS):
+            try:
+                goals = [goal._replace(threshold=threshold) for goal in goals]
+                y = self._propagate(net, law, patches, stages, goals, tol, tol / 2)
+            except WorkLimitError:
+                if y is not None:
+                    break
+                if threshold > 100 * _FIRST_THRESHOLD:
+                    raise
+                threshold *= 8
+                continue
+            error = _attained_error(y)
+            # Regions multiply as the threshold to the power -rank / 2.
+            affordable = (y.info.work["regions"] / (0.4 * self.max_regions)) ** (2 / rank)
+            if error <= tol or last or affordable > 0.7:
+                break
+            wanted = max(0.7 * tol / error, 1e-3 ** (2 / rank))
+            threshold, last = threshold * max(wanted, affordable), affordable > wanted
+        assert y is not None
+        return _judged(y, tol)
+
+
+def _smooth_goal(stages: Stages, patch: Patch, output_weights: Floats) -> Goal:
+    influence, head = unit_influences(stages, output_weights), len(stages.layout) - 2
+    passes_straight_out = np.count_nonzero(stages.matrix(head + 1), axis=0).max() == 1
+    if head < 0 or stages.layout[head, KIND] < FIRST_SMOOTH or not passes_straight_out:
+        return Goal(patch.centres, patch.radius, influence, 0.0, -1)
+    # Through a final sigmoid or softmax, the CDF feels errors on the scale of the logits.
+    first, end = stages.layout[head, FIRST], stages.layout[head, END]
+    influence /= influence[first:end].sum()
+    return Goal(patch.centres, patch.radius, influence, 0.0, head)
+
+
+def _find_regions(net: Network, patch: Patch, stages: Stages, goal: Goal, allowance: Allowance) -> Regions:
+    batches: list[Batch] = []
+    for batch in region_batches(stages, patch.low, patch.high, goal):
+        allowance.spend(len(batch.maps), sum(array.nbytes for array in batch))
+        batches.append(batch)
+        worth_asking = len(batches) == 3 and len(goal.influence) == 0
+        if worth_asking and (expected := expected_regions(stages, patch)) > 4 * allowance.limit:
+            raise allowance.refusal(f"about {expected:.0e}")
+    points, links, starts, maps, slack = joined(batches)
+    sizes = abs(maps).max(0)
+    if not np.isfinite(sizes).all():
+        raise ModelError(
+            "The model's outputs are not finite under this law. Check its weights and the units."
+        )
+    settle_flat_maps(maps, sizes)
+
+    part, d = patch.part, patch.rank
+    density = np.zeros((1, 1 + d))
+    density[0, 0] = part.weight / 2**d
+    weights = (
+        part.weight * part.measure.weights if isinstance(part.measure, UnitNormals) and d else np.empty(0)
+    )
+    domain = Domain(Mesh(points, links, starts, patch.centres, weights, density), part.weight * patch.lost)
+    extent = partial(output_extent, stages, patch, net.outputs.probabilities)
+    return Regions(domain, maps, slack if len(goal.influence) else None, extent)
+
+
+def _attained_error(y: PiecewiseDistribution) -> float:
+    """The largest error of a CDF, and of a mean or standard deviation in units of the latter."""
+    std, draws = y.std(), y.sample(1024)
+    moments = np.maximum(y.error.mean(), y.error.std()) / np.where(std > 0, std, np.inf)
+    levels = np.quantile(draws, _CHECKED_LEVELS, axis=0).T
+    return float(max(moments.max(), *(each.error.cdf(t).max() for each, t in zip(y, levels, strict=True))))
+
+
+def _judged(y: PiecewiseDistribution, tol: float) -> PiecewiseDistribution:
+    if (error := _attained_error(y)) > tol:
+        work = " and ".join(f"{count:,} {unit}" for unit, count in y.info.work.items())
+        remedy = "Raise tol, or use method 'lines' or 'sobol'."
+        if y.outputs.probabilities:
+            remedy += " Loading the model with output='logits' avoids approximating its last step."
+        shortfall = f"its error bound is {error:.2g} with {work}, the most it can use. {remedy}"
+        return y.with_info(replace(y.info, converged=False, shortfall=shortfall))
+    return y

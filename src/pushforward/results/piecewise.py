@@ -1,0 +1,209 @@
+"""The distribution of outputs that are affine on each of many regions."""
+
+import warnings
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pushforward.arrays import Floats, as_floats
+from pushforward.errors import ArgumentError, ConvergenceWarning, NoDensityError, UnsupportedError
+from pushforward.geometry.cells import scratch
+from pushforward.geometry.fibres import image_density, image_ranks
+from pushforward.geometry.levels import add_mass_in_bins, mass_of_largest
+from pushforward.geometry.softmax import integrate_softmax
+from pushforward.graph import ops
+from pushforward.graph.network import Network
+from pushforward.graph.passes import classifier_head
+from pushforward.laws.base import Law
+from pushforward.laws.parts import Embedding
+from pushforward.results.distribution import Distribution, class_scores
+from pushforward.results.info import Estimate, Info
+from pushforward.results.piecewise_marginal import PiecewiseMarginal
+from pushforward.results.regions import Regions, moment_estimates
+
+# The most pieces, times components of the law, over which the softmax is expanded: a few seconds' work.
+_MAX_SOFTMAX_WORK = 4_000_000
+
+
+class PiecewiseDistribution(Distribution):
+    """The result of PLT. Each query integrates the law over the linear regions, or over pieces cut from them."""
+
+    def __init__(
+        self,
+        parts: Sequence[Regions],
+        embeddings: Sequence[Embedding],
+        net: Network,
+        law: Law,
+        tol: float,
+        info: Info,
+    ) -> None:
+        super().__init__(net.outputs, info)
+        self._parts, self._embeddings, self._net, self._law, self._tol = parts, embeddings, net, law, tol
+
+    def with_info(self, info: Info) -> "PiecewiseDistribution":
+        return PiecewiseDistribution(self._parts, self._embeddings, self._net, self._law, self._tol, info)
+
+    def region_masses(self) -> Floats:
+        """The probability of each region. They sum to 1, less what lies too far out to matter at `tol`."""
+        return np.concatenate([part.domain.masses for part in self._parts])
+
+    def polygons(self) -> tuple[list[Floats], Floats, Floats]:
+        """The regions of a law of rank two: their corners in order, their masses and their central outputs.
+
+        Corners are in the units of the uncertain inputs if there are two, else in the law's own coordinates.
+        """
+        if any(part.domain.mesh.dimension != 2 for part in self._parts):
+            raise UnsupportedError("Regions are polygons only where the law has two uncertain dimensions.")
+        corners, outputs, uncertain = [], [], self._law.uncertain
+        for part, embedding in zip(self._parts, self._embeddings, strict=True):
+            mesh = part.domain.mesh
+            centroids, cell = mesh.centroids(), np.repeat(np.arange(mesh.cells), np.diff(mesh.starts))
+            points = mesh.points[np.lexsort((np.arctan2(*(mesh.points - centroids[cell]).T), cell))]
+            if len(uncertain) == 2:
+                points = embedding.offset[uncertain] + points @ embedding.basis()[uncertain].T
+            corners += np.split(points, mesh.starts[1:-1])
+            outputs.append(part.maps[:, :, 0] + np.einsum("cod,cd->co", part.maps[:, :, 1:], centroids))
+        return corners, self.region_masses(), np.concatenate(outputs)
+
+    def surface_pdf(self, points: ArrayLike, dimension: int) -> Floats:
+        """The density at `points` [n, outputs] of the regions whose images have this `dimension`.
+
+        Where a region's map has less than full rank, its probability lies on a line or a plane among the
+        outputs. This is the density there for each unit of length, area or volume, and zero elsewhere.
+        """
+        at = as_floats(points, "points")
+        if (
+            at.shape[-1:] != (len(self),)
+            or not np.isfinite(at).all()
+            or dimension not in range(len(self) + 1)
+        ):
+            raise ArgumentError(
+                f"surface_pdf needs finite points [..., {len(self)}] and a dimension from 0 to {len(self)}; got "
+                f"shape {at.shape} and dimension {dimension!r}."
+            )
+        flat = at.reshape(-1, len(self))
+        density = np.zeros(len(flat))
+        for part, ranks in zip(self._parts, self._ranks, strict=True):
+            if len(cells := np.flatnonzero(ranks == dimension)):
+                density += image_density(part.domain.mesh, part.maps, part.ranges, cells, dimension, flat)
+        return density.clip(0).reshape(at.shape[:-1]) / self._total
+
+    def estimate_mean(self) -> Estimate:
+        return self._moments[0]
+
+    def estimate_std(self) -> Estimate:
+        return self._moments[1]
+
+    def estimate_cov(self) -> Estimate:
+        return self._moments[2]
+
+    def estimate_softmax(self) -> Estimate:
+        return self._softmax
+
+    def estimate_argmax(self) -> Estimate:
+        masses, error = np.zeros(len(self)), np.full(len(self), self._mass_error)
+        for part in self._parts:
+            mesh = part.domain.mesh
+            masses += mass_of_largest(mesh, part.maps, part.domain.masses, scratch(mesh.dimension))
+        if self._approximated:
+            units = np.eye(len(self))
+            for pair in zip(*np.triu_indices(len(self), 1), strict=True):
+                error[list(pair)] += self.marginal(units[pair[0]] - units[pair[1]], "").undecided(np.zeros(1))
+        return Estimate((masses / self._total).clip(0, 1), error.clip(max=1))
+
+    def estimate_histogram(self, edges: list[Floats]) -> Estimate:
+        shape = [len(axis) - 1 for axis in edges]
+        masses, error = np.zeros(shape), np.full(shape, self._mass_error)
+        joined, bounds = np.concatenate(edges), np.cumsum([0, *map(len, edges)])
+        for part in self._parts:
+            mesh = part.domain.mesh
+            add_mass_in_bins(mesh, part.maps, joined, bounds, scratch(mesh.dimension), masses.ravel())
+        for k, unit in enumerate(np.eye(len(self)) if self._approximated else ()):
+            undecided = self.marginal(unit, "").undecided(edges[k])
+            np.moveaxis(error, k, -1)[...] += undecided[:-1] + undecided[1:]
+        return Estimate((masses / self._total).clip(0, 1), error.clip(max=1))
+
+    def estimate_pdf(self, points: Floats) -> Estimate:
+        rank = max(int(ranks.max()) for ranks in self._ranks)
+        # Straight lines in place of a softmax miss by their slack the plane on which probabilities lie.
+        rank = min(rank, len(self) - 1) if self._ends_in_softmax else rank
+        if rank < len(self):
+            raise NoDensityError(
+                f"The {len(self)} outputs lie on a surface of dimension {rank}, so they have no joint density. "
+                f"Use histogram(edges), y[k].pdf(t), or surface_pdf(points, {rank}) for the density on it."
+            )
+        density = self.surface_pdf(points, rank)
+        if self._approximated or any(part.domain.doubt is not None for part in self._parts):
+            return Estimate.approximate(density)
+        return Estimate(density, np.full(len(points), self._mass_error / self.std().prod()))
+
+    def marginal(self, weights: Floats, name: str) -> PiecewiseMarginal:
+        parts = [part.project(weights) for part in self._parts]
+        return PiecewiseMarginal(parts, partial(_draw, self._net, self._law, weights), self.info, name)
+
+    def draw(self, n: int, rng: np.random.Generator) -> Floats:
+        return self._net(self._law.sample(n, rng))
+
+    @property
+    def _approximated(self) -> bool:
+        return self._parts[0].slack is not None
+
+    @property
+    def _ends_in_softmax(self) -> bool:
+        head = classifier_head(self._net.nodes)
+        return head is not None and isinstance(head.op, ops.Softmax)
+
+    @cached_property
+    def _total(self) -> float:
+        return float(self.region_masses().sum())
+
+    @cached_property
+    def _mass_error(self) -> float:
+        return sum(part.domain.mass_error for part in self._parts)
+
+    @cached_property
+    def _moments(self) -> tuple[Estimate, Estimate, Estimate]:
+        return moment_estimates(self._parts)
+
+    @cached_property
+    def _ranks(self) -> list[np.ndarray]:
+        return [image_ranks(part.maps) for part in self._parts]
+
+    @cached_property
+    def _softmax(self) -> Estimate:
+        # No probability moves by more than a quarter of the change in a difference of two scores.
+        inherited = self._mass_error + sum(
+            abs(part.domain.masses) @ part.slack.max(1) / 2 for part in self._parts if part.slack is not None
+        )
+        wanted = max(self._tol - inherited, self._tol / 10)
+        target = max(wanted, 1e-3)
+        value, bound, work = self._integrate_softmax(target)
+        while bound > wanted and work < _MAX_SOFTMAX_WORK / 10:
+            # The remainder is cubic in a piece's size, and there are at most three directions to cut in.
+            target /= 8
+            value, bound, work = self._integrate_softmax(max(target, wanted))
+        if bound > wanted:
+            warnings.warn(
+                f"Class probabilities reached an error bound of {bound + inherited:.2g}, not tol={self._tol:g}, "
+                "within their work limit.",
+                ConvergenceWarning,
+                stacklevel=5,
+            )
+        return Estimate(value.clip(0) / value.clip(0).sum(), np.full(len(value), min(bound + inherited, 1.0)))
+
+    def _integrate_softmax(self, tol: float) -> tuple[Floats, float, int]:
+        value, bound, work = np.zeros(max(len(self), 2)), 0.0, 0
+        for part in self._parts:
+            mesh, scores = part.domain.mesh, class_scores(part.maps.swapaxes(1, 2)).swapaxes(1, 2)
+            allowance = tol / 2 / len(self._parts)
+            integral, error, pieces = integrate_softmax(
+                mesh, np.ascontiguousarray(scores), tol / 2, allowance, scratch(mesh.dimension)
+            )
+            value, bound, work = value + integral, bound + error, work + pieces * max(len(mesh.weights), 1)
+        return value, bound, work
+
+
+def _draw(net: Network, law: Law, weights: Floats, n: int, rng: np.random.Generator) -> Floats:
+    return net(law.sample(n, rng)) @ weights

@@ -1,0 +1,164 @@
+"""A scalar that is affine on each of many regions."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import ndtri
+
+from pushforward.arrays import Floats
+from pushforward.errors import NoDensityError
+from pushforward.geometry.fibres import image_density
+from pushforward.results.info import Estimate, Info
+from pushforward.results.marginal import Marginal, checked_count
+from pushforward.results.regions import Regions, moment_estimates
+
+# Probabilities closer than this are equal but for round-off.
+_SAME_LEVEL = 1e-14
+_SMALLEST_LEVEL = 1e-40
+
+
+class PiecewiseMarginal(Marginal):
+    """The distribution of the single output of `parts`. A CDF costs one cut of each region that it crosses."""
+
+    def __init__(
+        self,
+        parts: Sequence[Regions],
+        draw: Callable[[int, np.random.Generator], Floats],
+        info: Info,
+        name: str,
+    ) -> None:
+        super().__init__(info, name)
+        self._parts, self._draw = parts, draw
+
+    def estimate_mean(self) -> Estimate:
+        value, error = self._moments[0]
+        return Estimate(value[0], error[0])
+
+    def estimate_std(self) -> Estimate:
+        value, error = self._moments[1]
+        return Estimate(value[0], error[0])
+
+    def estimate_cdf(self, t: Floats) -> Estimate:
+        return self._estimate_below(self._parts, t, strictly=False)
+
+    def estimate_sf(self, t: Floats) -> Estimate:
+        # Summing the upper tail itself keeps it accurate where it is tiny.
+        return self._estimate_below(self._negated, -t, strictly=True)
+
+    def estimate_pdf(self, t: Floats) -> Estimate:
+        sloped = [np.flatnonzero(part.maps[:, 0, 1:].any(1)) for part in self._parts]
+        if not any(map(len, sloped)):
+            raise NoDensityError(
+                f"{self.name} takes only isolated values, so it has no density. Use point_masses() or cdf()."
+            )
+        density = np.zeros(len(t))
+        for part, cells in zip(self._parts, sloped, strict=True):
+            if len(cells):
+                density += image_density(part.domain.mesh, part.maps, part.ranges, cells, 1, t[:, None])
+        density = density.clip(0) / self._total
+        return Estimate(density, self._density_error(t, density))
+
+    def quantiles(self, q: Floats) -> Floats:
+        values, masses = self.point_masses()
+        if len(values) == 0:
+            return np.array([self._continuous_quantile(level) for level in q])
+        tops = self._below(self._parts, values, strictly=False)
+        nearest = np.searchsorted(tops, q - _SAME_LEVEL).clip(max=len(values) - 1)
+        inside = (tops - masses)[nearest] - _SAME_LEVEL <= q
+        inside &= q <= tops[nearest] + _SAME_LEVEL
+        return np.array(
+            [
+                values[k] if hit else self._continuous_quantile(p)
+                for p, k, hit in zip(q, nearest, inside, strict=True)
+            ]
+        )
+
+    def point_masses(self) -> tuple[Floats, Floats]:
+        return self._point_masses
+
+    def sample(self, n: int, seed: int | np.random.Generator | None = 0) -> Floats:
+        return self._draw(checked_count(n), np.random.default_rng(seed))
+
+    def undecided(self, t: Floats) -> Floats:
+        """The probability that the slack leaves open on which side of each `t` the value lies."""
+        if self._parts[0].slack is None:
+            return np.zeros(len(t))
+        least, most = (self._below([part.shifted(way) for part in self._parts], t, False) for way in (1, -1))
+        return (most - least).clip(0)
+
+    @cached_property
+    def _moments(self) -> tuple[Estimate, Estimate, Estimate]:
+        return moment_estimates(self._parts)
+
+    @cached_property
+    def _total(self) -> float:
+        return sum(float(part.domain.masses.sum()) for part in self._parts)
+
+    @cached_property
+    def _mass_error(self) -> float:
+        return sum(part.domain.mass_error for part in self._parts)
+
+    @cached_property
+    def _negated(self) -> list[Regions]:
+        return [part.negated() for part in self._parts]
+
+    @cached_property
+    def _support(self) -> tuple[float, float]:
+        return min(part.ranges[0].min() for part in self._parts), max(
+            part.ranges[1].max() for part in self._parts
+        )
+
+    @cached_property
+    def _point_masses(self) -> tuple[Floats, Floats]:
+        flat = [(part, part.ranges[0, :, 0] == part.ranges[1, :, 0]) for part in self._parts]
+        values, which = np.unique(np.concatenate([p.ranges[0, f, 0] for p, f in flat]), return_inverse=True)
+        masses = np.bincount(which, np.concatenate([p.domain.masses[f] for p, f in flat])) / self._total
+        return values[masses > _SAME_LEVEL], masses[masses > _SAME_LEVEL]
+
+    def _below(self, parts: Sequence[Regions], t: Floats, strictly: bool) -> Floats:
+        order = t.argsort()
+        levels, mass = t[order], np.zeros(len(t))
+        for part in parts:
+            mass[order] += part.mass_below(levels, strictly)
+        return np.minimum(np.maximum(mass / self._total, 0), 1)
+
+    def _estimate_below(self, parts: Sequence[Regions], t: Floats, strictly: bool) -> Estimate:
+        value, error = self._below(parts, t, strictly), np.full(len(t), self._mass_error)
+        if parts[0].slack is not None:
+            least, most = (self._below([part.shifted(way) for part in parts], t, strictly) for way in (1, -1))
+            error += np.maximum(value - least, most - value)
+        # The total was summed in another order.
+        value[value > 1 - 1e-15] = 1
+        return Estimate(value, error.clip(max=1))
+
+    def _continuous_quantile(self, q: float) -> float:
+        low, high = self._support
+        if q in (0, 1):
+            unbounded = any(part.domain.lost > 0 for part in self._parts)
+            return (-np.inf, np.inf)[int(q)] if unbounded else (low, high)[int(q)]
+        parts, sign, tail = (self._parts, 1, q) if q <= 0.5 else (self._negated, -1, 1 - q)
+        target = ndtri(max(tail, _SMALLEST_LEVEL))
+
+        def excess(t: float) -> float:
+            # On the normal scale a CDF is nearly straight, so few steps are needed.
+            level = np.array([sign * t])
+            mass = sum(part.mass_below(level, sign < 0)[0] for part in parts) / self._total
+            return sign * (ndtri(min(max(mass, tail * 1e-12, _SMALLEST_LEVEL), 1 - 1e-12)) - target)
+
+        margin = 1e-15 * max(abs(low), abs(high), 1e-290)
+        return float(
+            brentq(excess, low - margin, high + margin, xtol=1e-14 * (high - low) + margin, maxiter=500)
+        )
+
+    def _density_error(self, t: Floats, density: Floats) -> Floats:
+        """An estimate: no bound on a CDF limits its slope at a point."""
+        std = self.std()
+        if all(part.slack is None and part.domain.doubt is None for part in self._parts):
+            return np.full(len(t), self._mass_error / std)
+        t = t.clip(self._support[0] - std, self._support[1] + std)
+        step = std * np.sqrt(self.estimate_cdf(t).error).clip(1e-6)
+        before, after = self.estimate_cdf(t - step), self.estimate_cdf(t + step)
+        mean_density = (after.value - before.value) / (2 * step)
+        return abs(density - mean_density) + (before.error + after.error) / (2 * step)
