@@ -1,0 +1,115 @@
+"""`pushforward compare`."""
+
+import math
+import sys
+from contextlib import nullcontext
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from pushforward.cli import options as shared
+from pushforward.cli.options import FILES, QUESTIONS
+from pushforward.cli.plot_file import plot_file
+from pushforward.cli.terminal import print_table, tell
+from pushforward.errors import ArgumentError, TableError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from pushforward.laws.base import Law
+    from pushforward.tables.job import Job
+    from pushforward.tables.reading import Table
+
+
+def compare(
+    model: shared.Model,
+    rows: shared.Rows,
+    std: shared.Std = None,
+    spec: shared.SpecFile = None,
+    train: shared.Train = None,
+    blanks: shared.Blanks = "mixture",
+    methods: Annotated[
+        str | None,
+        Option(metavar="A,B,...", help="The methods to try. By default all.", rich_help_panel=QUESTIONS),
+    ] = None,
+    row: Annotated[
+        int, Option(metavar="N", min=1, help="The row to use, counted from 1.", rich_help_panel=QUESTIONS)
+    ] = 1,
+    of: Annotated[
+        str | None,
+        Option(
+            metavar="OUTPUT",
+            help="The output whose densities are compared. By default the first.",
+            rich_help_panel=QUESTIONS,
+        ),
+    ] = None,
+    plot: Annotated[
+        Path | None,
+        Option(
+            metavar="IMAGE",
+            help="Draw the methods over each other in a .png, .svg or .pdf file.",
+            rich_help_panel=FILES,
+        ),
+    ] = None,
+    encoding: shared.Encoding = "utf-8",
+    decimal: shared.DecimalMark = None,
+    sheet: shared.Sheet = None,
+    features: shared.FeatureNames = None,
+    input_shape: shared.InputShape = None,
+    allow_pickle: shared.AllowPickle = False,
+    tol: shared.Tolerance = 1e-3,
+    seed: shared.Seed = 0,
+) -> None:
+    """Time the methods on one row, and measure how far each is from a converged reference.
+
+    This tells whether a cheap method is good enough for the table. A classifier is compared on its logits.
+    """
+    from pushforward.analysis.compare import compare as compare_methods
+    from pushforward.tables.job import Settings, prepare
+    from pushforward.tables.names import Names
+    from pushforward.tables.questions import output_names
+    from pushforward.tables.reading import Dialect
+    from pushforward.tables.spec import load_spec
+
+    chosen = load_spec(spec).amended(shared.split_pairs(std, "--std"), features=shared.split_list(features))
+    settings = Settings(chosen, Dialect(encoding, decimal, sheet), tol=tol, seed=seed, blanks=blanks)
+    job, table = prepare(
+        shared.load_model(model, input_shape, allow_pickle, chosen.features), rows, train, settings
+    )
+    net, law = job.question.net, _law_of_row(job, table, row)
+    output = 0 if of is None else Names(output_names(net), "output").require(of, "to compare")
+    with plot_file(plot) if plot else nullcontext() as ax:
+        distances = compare_methods(
+            net, law, shared.split_list(methods), output=output, tol=tol, seed=seed, ax=ax
+        )
+    if sys.stdout.isatty():
+        _print_readable(distances)
+    else:
+        distances.to_csv(sys.stdout, index_label="method", lineterminator="\n")
+
+
+def _law_of_row(job: "Job", table: "Table", number: int) -> "Law":
+    cells = next(islice(table.rows(), number - 1, None), None)
+    if cells is None:
+        raise ArgumentError(f"There is no row {number}: {table.name} has {sum(1 for _ in table.rows())}.")
+    try:
+        law = job.law(job.read(cells))
+    except TableError as cause:
+        raise TableError(f"In row {number}, {cause}. Or choose another --row.") from None
+    if law.variates == 0:
+        raise TableError(f"Row {number} is known exactly, so there is nothing to compare.")
+    return law
+
+
+def _print_readable(distances: "pd.DataFrame") -> None:
+    numbers = distances.drop(columns="status")
+    rows = (
+        [name, *("" if math.isnan(v) else f"{v:.2g}" for v in values)]
+        for name, *values in numbers.itertuples()
+    )
+    print_table(["method", *numbers.columns], rows)
+    for name, status in distances["status"].items():
+        if status != "ok":
+            tell(f"{name}: {status}")

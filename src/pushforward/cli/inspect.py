@@ -1,0 +1,64 @@
+"""`pushforward inspect`."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from pushforward.cli import options as shared
+from pushforward.cli.terminal import print_table
+
+if TYPE_CHECKING:
+    from pushforward.graph.network import Network, Node
+
+# Past this many ops, they are counted by kind and not listed.
+_LISTED_OPS = 24
+
+
+def inspect(
+    model: shared.Model, input_shape: shared.InputShape = None, allow_pickle: shared.AllowPickle = False
+) -> None:
+    """Show a model's inputs, outputs and ops, and which methods can take it."""
+    net = shared.load_model(model, input_shape, allow_pickle)
+    print_table(["model", model.name], _facts(net))
+    print()
+    nodes = net.nodes[1:]
+    if len(nodes) <= _LISTED_OPS:
+        print_table(["op", "shape", "node"], ([_kind(node), str(node.shape), node.name] for node in nodes))
+    else:
+        print_table(["op", "count"], ([kind, str(n)] for kind, n in Counter(map(_kind, nodes)).most_common()))
+
+
+def _facts(net: "Network") -> list[tuple[str, str]]:
+    from pushforward.tables.names import listed
+    from pushforward.tables.questions import Classification, choose_question
+    from pushforward.tables.spec import Spec
+
+    question, names = choose_question(net, Spec()), net.feature_names
+    facts = [
+        ("inputs", f"{net.input_size}, in shape {net.input_shape}"),
+        ("features", listed(names) if names else "unnamed: columns are taken in order, or from --features"),
+        *((f"values of {names[k] if names else k}", listed(labels)) for k, labels in net.categories.items()),
+        ("outputs", f"{net.outputs.size}" + (f": {listed(net.outputs.names)}" if net.outputs.names else "")),
+    ]
+    if isinstance(question, Classification):
+        facts.append(("task", f"classification into {listed(question.classes)}"))
+    else:
+        facts.append(("task", "regression; if the outputs are logits, pass --classes"))
+    return [*facts, ("methods", _methods(question.net))]
+
+
+def _methods(net: "Network") -> str:
+    from pushforward.graph import ops
+    from pushforward.graph.lowering import can_lower
+
+    if unsupported := net.lacking(lambda _: True):
+        return f"sampling only, through the model's own runtime, because of {', '.join(unsupported)}"
+    piecewise_linear = not net.lacking(
+        lambda op: isinstance(op, ops.Affine | ops.Rectifier | ops.MaxPool | ops.OneHot)
+    )
+    if piecewise_linear and can_lower(net):
+        return "all; piecewise linear, so plt is exact for up to three uncertain inputs"
+    return "all; not piecewise linear, so plt approximates it" if can_lower(net) else "all but plt and lines"
+
+
+def _kind(node: "Node") -> str:
+    return getattr(node.op, "kind", type(node.op).__name__)

@@ -1,0 +1,158 @@
+"""The arguments and options that commands share, and their reading."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from pushforward.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from pushforward.graph.network import Network
+
+UNCERTAINTY, QUESTIONS, MODEL, FILES, WORK = "Uncertainty", "Answers", "Model", "Files", "Work"
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file; see also --allow-pickle.")]
+Rows = Annotated[Path, Argument(metavar="ROWS", help="The readings, in CSV, TSV, xlsx or Parquet.")]
+
+Std = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME=SIZE",
+        help="A column's standard uncertainty, such as bmi=0.5 or bmi=2%. Repeat it for each column. "
+        "A column NAME_std gives each row its own.",
+        rich_help_panel=UNCERTAINTY,
+    ),
+]
+SpecFile = Annotated[
+    Path | None,
+    Option(
+        "--spec", metavar="TOML", help="Other laws, correlations and limits.", rich_help_panel=UNCERTAINTY
+    ),
+]
+Train = Annotated[
+    Path | None,
+    Option(
+        metavar="TABLE",
+        help="Training rows, from which blank cells get a distribution.",
+        rich_help_panel=UNCERTAINTY,
+    ),
+]
+Blanks = Annotated[
+    str,
+    Option(metavar="mixture|mice", help="How blanks are modelled on --train.", rich_help_panel=UNCERTAINTY),
+]
+
+FeatureNames = Annotated[
+    str | None,
+    Option(
+        "--features",
+        metavar="A,B,...",
+        help="The model's input columns, in its order.",
+        rich_help_panel=MODEL,
+    ),
+]
+Classes = Annotated[
+    str | None,
+    Option(
+        metavar="A,B,...",
+        help="Class labels. They mark a model that ends in logits as a classifier.",
+        rich_help_panel=MODEL,
+    ),
+]
+IsRegression = Annotated[
+    bool,
+    Option(
+        "--regression",
+        help="Treat the outputs as plain numbers, even after a sigmoid or softmax.",
+        rich_help_panel=MODEL,
+    ),
+]
+InputShape = Annotated[
+    str | None,
+    Option(
+        metavar="N,N,...", help="The shape of one input, if the model leaves it open.", rich_help_panel=MODEL
+    ),
+]
+AllowPickle = Annotated[
+    bool,
+    Option(
+        "--allow-pickle",
+        help="Load a pickle, joblib or .pt2 model. Such a file can run any code: use only one you trust.",
+        rich_help_panel=MODEL,
+    ),
+]
+
+Encoding = Annotated[
+    str,
+    Option(metavar="NAME", help="That of CSV and TSV input, such as cp1252.", rich_help_panel=FILES),
+]
+DecimalMark = Annotated[
+    str | None,
+    Option(
+        "--decimal",
+        metavar=".|,",
+        help="The decimal mark, where the numbers leave it in doubt.",
+        rich_help_panel=FILES,
+    ),
+]
+Sheet = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The sheet of ROWS to read. By default the first.", rich_help_panel=FILES),
+]
+
+Tolerance = Annotated[
+    float,
+    Option(
+        metavar="E",
+        help="The absolute error of probabilities, and of means and stds in units of the std.",
+        rich_help_panel=WORK,
+    ),
+]
+Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same answers.", rich_help_panel=WORK)]
+
+
+def load_model(
+    path: Path, input_shape: str | None, allow_pickle: bool, features: Sequence[str] | None = None
+) -> "Network":
+    from pushforward.frontends.load import load
+
+    sizes = split_list(input_shape)
+    if sizes and not all(size.isdecimal() for size in sizes):
+        raise ArgumentError(f"--input-shape takes whole numbers, such as 1,28,28; got {input_shape!r}.")
+    return load(
+        path,
+        input_shape=tuple(map(int, sizes)) if sizes else None,
+        allow_pickle=allow_pickle,
+        example_shape=(len(features),) if features else None,
+    )
+
+
+def split_list(text: str | None) -> list[str] | None:
+    return None if text is None else [item.strip() for item in text.split(",")]
+
+
+def split_pairs(items: list[str] | None, flag: str) -> dict[str, str]:
+    """The names and values of a repeated NAME=VALUE option."""
+    pairs = {}
+    for item in items or []:
+        name, _, value = (part.strip() for part in item.rpartition("="))
+        if not name:
+            raise ArgumentError(f"{flag} takes NAME=VALUE, such as {flag} width=0.5; got {item!r}.")
+        if name in pairs:
+            raise ArgumentError(f"{flag} is given twice for {name!r}. Keep one.")
+        pairs[name] = value
+    return pairs
+
+
+def read_limit(items: list[str] | None, flag: str) -> float | dict[str, float] | None:
+    """One number for every output, or OUTPUT=NUMBER for each of some."""
+    try:
+        if items and len(items) == 1 and "=" not in items[0]:
+            return float(items[0])
+        return {name: float(value) for name, value in split_pairs(items, flag).items()} or None
+    except ValueError:
+        raise ArgumentError(
+            f"{flag} takes one number, or OUTPUT=NUMBER once for each output; got {items}."
+        ) from None

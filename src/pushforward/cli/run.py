@@ -1,0 +1,158 @@
+"""`pushforward run`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from pushforward import methods
+from pushforward.cli import options as shared
+from pushforward.cli.options import FILES, QUESTIONS, WORK
+from pushforward.cli.terminal import BAD_ROWS, INTERRUPTED, print_table, tell
+from pushforward.errors import PushforwardError
+
+if TYPE_CHECKING:
+    from pushforward.tables.files import Files
+    from pushforward.tables.writing import Answered
+
+# A longer table is printed as CSV even on a terminal.
+_READABLE_ROWS = 1000
+
+
+def run(
+    model: shared.Model,
+    rows: shared.Rows,
+    std: shared.Std = None,
+    spec: shared.SpecFile = None,
+    train: shared.Train = None,
+    blanks: shared.Blanks = "mixture",
+    above: Annotated[
+        list[str] | None,
+        Option(
+            metavar="T", help="Add P(output > T). OUTPUT=T sets it for one output.", rich_help_panel=QUESTIONS
+        ),
+    ] = None,
+    below: Annotated[
+        list[str] | None, Option(metavar="T", help="Add P(output < T), likewise.", rich_help_panel=QUESTIONS)
+    ] = None,
+    coverage: Annotated[
+        float | None,
+        Option(
+            metavar="P", help="The probability of the interval. By default 0.95.", rich_help_panel=QUESTIONS
+        ),
+    ] = None,
+    budget: Annotated[
+        bool,
+        Option(
+            "--budget",
+            help="Add each input's share of the variance, and the blank to measure next.",
+            rich_help_panel=QUESTIONS,
+        ),
+    ] = False,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="A .csv, .tsv, .xlsx or .parquet file. By default standard output.",
+            rich_help_panel=FILES,
+        ),
+    ] = None,
+    report: Annotated[
+        Path | None, Option(metavar="HTML", help="Also write a one-page report.", rich_help_panel=FILES)
+    ] = None,
+    encoding: shared.Encoding = "utf-8",
+    decimal: shared.DecimalMark = None,
+    sheet: shared.Sheet = None,
+    features: shared.FeatureNames = None,
+    classes: shared.Classes = None,
+    regression: shared.IsRegression = False,
+    input_shape: shared.InputShape = None,
+    allow_pickle: shared.AllowPickle = False,
+    method: Annotated[
+        str, Option(metavar="NAME", help=f"auto, or one of {', '.join(methods.NAMES)}.", rich_help_panel=WORK)
+    ] = "auto",
+    tol: shared.Tolerance = 1e-3,
+    seed: shared.Seed = 0,
+    jobs: Annotated[
+        int, Option(metavar="N", help="Processes to use; -1 for one on each core.", rich_help_panel=WORK)
+    ] = 1,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.", rich_help_panel=WORK)
+    ] = None,
+    resume: Annotated[
+        bool,
+        Option(
+            "--resume",
+            help="Continue a run that was broken off; refuse if its inputs changed.",
+            rich_help_panel=WORK,
+        ),
+    ] = False,
+) -> None:
+    """Give each row of a table its output's mean, std and interval, or its class probabilities.
+
+    Exits with 0 if every row is ok, 3 if some rows' status says otherwise, and 1 if the run is refused.
+    """
+    from pushforward.tables.files import Files, run_files
+    from pushforward.tables.job import Settings, prepare
+    from pushforward.tables.reading import Dialect
+    from pushforward.tables.spec import load_spec
+    from pushforward.tables.summary import tally
+    from pushforward.tables.workers import Workers
+
+    files, workers = Files(model, rows, train, spec, output, report), Workers(jobs, scheduler)
+    files.check_targets()
+    chosen = load_spec(spec).amended(
+        shared.split_pairs(std, "--std"),
+        features=shared.split_list(features),
+        classes=shared.split_list(classes),
+        regression=regression or None,
+        above=shared.read_limit(above, "--above"),
+        below=shared.read_limit(below, "--below"),
+        coverage=coverage,
+    )
+    settings = Settings(chosen, Dialect(encoding, decimal, sheet), method, tol, seed, budget, blanks)
+    job, table = prepare(
+        shared.load_model(model, input_shape, allow_pickle, chosen.features), rows, train, settings
+    )
+    try:
+        with run_files(job, table, files, workers, resume) as answered:
+            counted = tally(answered.answers())
+            if output is None:
+                _print(answered, readable=sys.stdout.isatty() and counted.statuses.total() <= _READABLE_ROWS)
+    except KeyboardInterrupt:
+        tell(f"Interrupted.{_how_to_resume(files)}")
+        raise typer.Exit(INTERRUPTED) from None
+    except PushforwardError as cause:
+        raise PushforwardError(f"{cause}{'' if resume else _how_to_resume(files)}") from None
+    if trouble := counted.trouble():
+        tell(trouble)
+        raise typer.Exit(BAD_ROWS)
+
+
+def _how_to_resume(files: "Files") -> str:
+    if files.checkpoint is None or not files.checkpoint.exists():
+        return ""
+    return f" The rows finished so far are in {files.checkpoint}: add --resume to continue."
+
+
+def _print(answered: "Answered", readable: bool) -> None:
+    from pushforward.tables.readable import label_columns, labels, rounded
+    from pushforward.tables.writing import write
+
+    if not readable:
+        write(answered, sys.stdout.buffer, "csv")
+        return
+    job, own = answered.job, label_columns(answered.job)
+    pairs = list(enumerate(answered.pairs(), 1))
+    header = ["row", *(job.header[column] for column in own), *job.added_header]
+    print_table(
+        header,
+        ([str(number), *labels(cells, own), *rounded(job, answer)] for number, (cells, answer) in pairs),
+    )
+    # The table has room only for a status's first words. The first reason comes with the closing count.
+    for status in [answer[-1] for _, (_, answer) in pairs if ":" in answer[-1]][1:]:
+        tell(status)

@@ -1,0 +1,1 @@
+"""Whole tables: reading them, describing their uncertainty, running their rows and writing the answers."""

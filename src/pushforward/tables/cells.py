@@ -1,0 +1,178 @@
+"""What a cell means: a number in one of the ways people write it, a blank, or a category's label."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from pushforward.errors import TableError
+from pushforward.tables.names import folded, listed
+
+_BLANKS = frozenset(
+    (
+        "",
+        "na",
+        "n/a",
+        "n.a.",
+        "#n/a",
+        "<na>",
+        "nan",
+        "null",
+        "none",
+        "nil",
+        "missing",
+        "\\n",
+        "?",
+        ".",
+        "-",
+        "--",
+    )
+) | {"\N{EN DASH}", "\N{EM DASH}"}
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_OTHER_MARK = {".": ",", ",": "."}
+_MARK_NAMES = {".": "point", ",": "comma"}
+
+_PLAIN = {
+    mark: re.compile(rf"[+-]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][+-]?\d+)?", re.ASCII) for mark in _OTHER_MARK
+}
+_GROUPED = {
+    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other}'\u2019\s])\d{{3}}(\1\d{{3}})*([{mark}]\d*)?")
+    for mark, other in _OTHER_MARK.items()
+}
+# A thousand and some, or one and a bit.
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+# This many cells that show the decimal mark settle it.
+_ENOUGH_EVIDENCE = 1000
+
+
+class Percentage(float):
+    """A fraction that a spreadsheet shows in per cent, under the format `number_format`."""
+
+    number_format = "0%"
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a table writes numbers.
+
+    Attributes:
+        mark: The decimal mark.
+        stated: Whether the user gave it. Only then is the other mark in "1,234" trusted to group thousands.
+    """
+
+    mark: str = "."
+    stated: bool = False
+
+    def number(self, cell: Any) -> float:
+        """The cell's value, NaN if it is blank. Raises `TableError` if it holds anything else."""
+        if isinstance(cell, str):
+            if self.mark == "." and _PLAIN["."].fullmatch(cell):
+                return float(cell)
+            return self._from_text(cell)
+        if cell is None:
+            return math.nan
+        if isinstance(cell, Real | Decimal | np.bool_):
+            return float(cell)
+        raise TableError(f"{str(cell)!r} is not a number")
+
+    def amount(self, cell: Any) -> tuple[float, bool]:
+        """The cell's value, and whether it is a percentage, which comes back as a fraction."""
+        if isinstance(cell, str) and cell.rstrip().endswith("%"):
+            return self.number(cell.rstrip()[:-1]) / 100, True
+        return self.number(cell), isinstance(cell, Percentage)
+
+    def _from_text(self, cell: str) -> float:
+        text = _tidy(cell)
+        if text in _BLANKS:
+            return math.nan
+        if text in _TRUTHS:
+            return _TRUTHS[text]
+        value = _read(text, self.mark)
+        doubtful = not self.stated and _OTHER_MARK[self.mark] in text and _AMBIGUOUS.fullmatch(text)
+        if value is not None and not doubtful:
+            return value
+        if doubtful:
+            raise TableError(
+                f"{cell!r} is ambiguous; if its {_MARK_NAMES[_OTHER_MARK[self.mark]]} groups thousands, "
+                f"pass --decimal '{self.mark}'"
+            )
+        other = _read(text, _OTHER_MARK[self.mark]) is not None
+        raise TableError(f"{cell!r} is not a number" + f" with a decimal {_MARK_NAMES[self.mark]}" * other)
+
+
+def is_number(text: str) -> bool:
+    """Whether the text is a number in either notation."""
+    return any(_read(_tidy(text), mark) is not None for mark in _OTHER_MARK)
+
+
+def is_empty(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def infer_notation(cells: Iterable[tuple[int, Any]], commas_are_usual: bool) -> Notation:
+    """The notation that most of the numbers show, given as (row, cell). It is never guessed from "1,234".
+
+    "1.234" alone is enough for a point, unless the file is of a kind in which decimal commas are usual.
+    """
+    votes: Counter[str] = Counter()
+    doubt: tuple[int, str] | None = None
+    for row, cell in cells:
+        if not isinstance(cell, str) or ("." not in cell and "," not in cell):
+            continue
+        text = _tidy(cell).removesuffix("%").rstrip()
+        marks = [mark for mark in _OTHER_MARK if _read(text, mark) is not None]
+        if len(marks) == 2 and "," not in text and not commas_are_usual:
+            marks = ["."]
+        if len(marks) == 2:
+            doubt = doubt or (row, cell)
+        elif marks:
+            votes[marks[0]] += 1
+            if votes.total() >= _ENOUGH_EVIDENCE:
+                break
+    if doubt and not votes:
+        raise TableError(
+            f"Row {doubt[0]} has {doubt[1]!r}, and no other number shows whether that mark is a decimal mark "
+            "or groups thousands. Give the decimal mark: --decimal '.' or --decimal ','."
+        )
+    return Notation("," if votes[","] > votes["."] else ".")
+
+
+class Labels:
+    """The categories of one input. The network takes a label that is a number as it is, else its index."""
+
+    def __init__(self, labels: Sequence[Any]) -> None:
+        self._labels = labels
+        self._numeric = all(isinstance(label, Real) for label in labels)
+        self._exact = {str(label): float(k) for k, label in enumerate(labels)}
+        spellings = Counter(folded(label) for label in labels)
+        self._loose = {folded(text): k for text, k in self._exact.items() if spellings[folded(text)] == 1}
+
+    def code(self, cell: Any, notation: Notation) -> float:
+        """What the network takes for this cell, NaN if it is blank."""
+        if self._numeric:
+            value = notation.number(cell)
+            if math.isnan(value) or value in self._labels:
+                return value
+        elif cell is None or (isinstance(cell, float) and math.isnan(cell)):
+            return math.nan
+        elif (code := self._exact.get(str(cell), self._loose.get(folded(cell)))) is not None:
+            return code
+        elif _tidy(str(cell)) in _BLANKS:
+            return math.nan
+        raise TableError(f"{str(cell)!r} is not one of the model's categories, {listed(self._labels)}")
+
+
+def _tidy(text: str) -> str:
+    return text.strip().lower().replace("\N{MINUS SIGN}", "-")
+
+
+def _read(text: str, mark: str) -> float | None:
+    if grouped := _GROUPED[mark].fullmatch(text):
+        text = text.replace(grouped[1], "")
+    return float(text.replace(mark, ".")) if _PLAIN[mark].fullmatch(text) else None

@@ -1,0 +1,139 @@
+"""Which columns of a table are the model's inputs, and their values as the model takes them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pushforward.arrays import Floats
+from pushforward.errors import TableError
+from pushforward.graph.network import Network
+from pushforward.tables.cells import Labels, Notation
+from pushforward.tables.names import Names, folded, listed, suggestion
+from pushforward.tables.reading import Dialect, Row, Table, open_table
+from pushforward.tables.spec import Spec
+
+STD_SUFFIX = "_std"
+
+
+@dataclass(frozen=True)
+class Features:
+    """The model's inputs, in its order.
+
+    Attributes:
+        columns: The position of each in the table.
+        labels: The categories of those that have any, by input.
+    """
+
+    names: tuple[str, ...]
+    columns: tuple[int, ...]
+    labels: Mapping[int, Labels]
+
+    @property
+    def numeric_columns(self) -> list[int]:
+        return [column for k, column in enumerate(self.columns) if k not in self.labels]
+
+    def read(self, row: Row, notation: Notation) -> list[float]:
+        """One row's values, NaN where a cell is blank."""
+        values = []
+        for k, column in enumerate(self.columns):
+            try:
+                value = (
+                    self.labels[k].code(row[column], notation)
+                    if k in self.labels
+                    else notation.number(row[column])
+                )
+                if math.isinf(value):
+                    raise TableError(f"{str(row[column])!r} is not finite")
+            except TableError as cause:
+                raise TableError(f"column {self.names[k]!r}: {cause}") from None
+            values.append(value)
+        return values
+
+
+def feature_names(net: Network, spec: Spec) -> tuple[str, ...] | None:
+    """The names that the user or else the model gives the inputs."""
+    if spec.features is None:
+        return net.feature_names
+    if len(spec.features) != net.input_size:
+        own = f" ({listed(net.feature_names)})" if net.feature_names else ""
+        raise TableError(
+            f"The model takes {net.input_size} inputs{own}, but {len(spec.features)} features are named "
+            f"({listed(spec.features)}). Name one column for each input, in the model's order."
+        )
+    own_names = Names(net.feature_names or (), "input")
+    for position, name in enumerate(spec.features):
+        if own_names.find(name) not in (None, position):
+            raise TableError(
+                f"Feature {position + 1} is given as {name!r}, but the model's order is "
+                f"{listed(own_names.names)}. Follow that order, or name no features to match them by name."
+            )
+    return spec.features
+
+
+def match_features(net: Network, spec: Spec, table: Table) -> Features:
+    """Match by name where there are names, else by order."""
+    names = feature_names(net, spec)
+    if names is None:
+        columns = reading_columns(table.header, spec)
+        names = tuple(table.header[column].strip() for column in columns)
+        if len(columns) != net.input_size:
+            raise TableError(
+                f"The model takes {net.input_size} unnamed inputs in shape {net.input_shape}, but "
+                f"{table.name} has {len(columns)} columns of readings: {listed(names)}. Name the model's "
+                "inputs, in its order, with --features A,B,..."
+            )
+    else:
+        columns = _columns_named(names, table, "Rename the columns, or list them with --features A,B,...")
+    labels = {k: Labels(categories) for k, categories in net.categories.items()}
+    return Features(names, tuple(columns), labels)
+
+
+def reading_columns(header: Sequence[str], spec: Spec) -> list[int]:
+    """The columns that do not hold the uncertainty of another."""
+    spreads = {folded(name) + STD_SUFFIX for name in header}
+    spreads |= {folded(u.spread.column) for u in spec.columns.values() if u.spread and u.spread.column}
+    return [column for column, name in enumerate(header) if folded(name) not in spreads]
+
+
+def read_training(source: Any, features: Features, dialect: Dialect) -> Floats:
+    """The features [rows, inputs] of a training table, matched by name. NaN stands for a blank."""
+    table = open_table(source, dialect, features.names)
+    columns = _columns_named(features.names, table, "The training table needs every feature, by name.")
+    own = Features(features.names, tuple(columns), features.labels)
+    notation = table.notation(own.numeric_columns, dialect.decimal)
+    rows = []
+    for number, row in enumerate(table.rows(), 1):
+        try:
+            refuse_stray_cells(row, len(table.header))
+            rows.append(np.array(own.read(row, notation)))
+        except TableError as cause:
+            raise TableError(f"In the training table {table.name}, row {number}, {cause}.") from None
+    return np.reshape(rows, (-1, len(columns)))
+
+
+def refuse_stray_cells(row: Row, width: int) -> None:
+    """A row that is too long has probably slipped sideways, so none of its cells can be trusted."""
+    if len(row) > width:
+        raise TableError(
+            f"past the last column: {listed(row[width:])}; put quotation marks round any cell that holds "
+            "the delimiter"
+        )
+
+
+def _columns_named(names: Sequence[str], table: Table, remedy: str) -> list[int]:
+    header = Names(table.header, "column")
+    found = [header.find(name) for name in names]
+    columns = [column for column in found if column is not None]
+    if absent := [name for name, column in zip(names, found, strict=True) if column is None]:
+        unused = [name for column, name in enumerate(table.header) if column not in columns]
+        hint = f" {suggestion(absent[0], unused)}" if len(absent) == 1 and unused else ""
+        raise TableError(
+            f"There is no column {listed(absent)} in {table.name}.{hint} The model's inputs are "
+            f"{listed(names)}; the columns are {listed(table.header)}. {remedy}"
+        )
+    if len(set(columns)) < len(columns):
+        raise TableError(f"Two of the features {listed(names)} match one column of {table.name}. {remedy}")
+    return columns

@@ -1,0 +1,262 @@
+"""A job: everything that turns rows of one table into answers, wherever it is sent to run."""
+
+import logging
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count, islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from pushforward import methods
+from pushforward.analysis.problem import check_seed, check_tolerance
+from pushforward.analysis.propagate import propagate
+from pushforward.arrays import Floats
+from pushforward.errors import ConvergenceWarning, PushforwardError, TableError, UnsupportedError
+from pushforward.graph.network import Network
+from pushforward.laws.base import Law
+from pushforward.methods.base import Method
+from pushforward.results.distribution import Distribution
+from pushforward.tables.cells import Notation
+from pushforward.tables.features import (
+    Features,
+    feature_names,
+    match_features,
+    read_training,
+    refuse_stray_cells,
+)
+from pushforward.tables.names import listed
+from pushforward.tables.noise import Noise, match_noise
+from pushforward.tables.questions import Answer, Classification, Regression, choose_question
+from pushforward.tables.reading import Dialect, Row, Table, open_table
+from pushforward.tables.spec import Spec
+
+if TYPE_CHECKING:
+    from pushforward.tables.missing import BlankModel
+
+OK, NOT_CONVERGED, ERROR = "ok", "not converged", "error"
+
+_CHUNK_CELLS = 2**17
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that the user chooses and that can change an answer. `blanks` names the model of blank cells."""
+
+    spec: Spec = field(default_factory=Spec)
+    dialect: Dialect = field(default_factory=Dialect)
+    method: str | Method = "auto"
+    tol: float = 1e-3
+    seed: int = 0
+    budget: bool = False
+    blanks: str = "mixture"
+
+
+class Chunk(NamedTuple):
+    """Consecutive rows, of which the first is row `start` of the table, counted from 0."""
+
+    start: int
+    rows: list[Row]
+
+
+class Reading(NamedTuple):
+    """One row's values, NaN where blank, and their standard deviations."""
+
+    values: list[float]
+    std: list[float]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model matched to a table. The answer to a row depends on that row and the job alone."""
+
+    settings: Settings
+    header: tuple[str, ...]
+    features: Features
+    noise: Noise
+    notation: Notation
+    question: Regression | Classification
+    blank_model: "BlankModel | None"
+
+    @cached_property
+    def number_columns(self) -> list[str]:
+        shares = [
+            f"share_{self.features.names[k]}{suffix}" for _, suffix in self.budgets for k in self.varying
+        ]
+        return self.question.columns + shares
+
+    @property
+    def text_columns(self) -> list[str]:
+        return ["measure_next"] * (self.settings.budget and self.blank_model is not None) + [
+            "method",
+            "status",
+        ]
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        numbers = [(name, pa.float64()) for name in self.number_columns]
+        return pa.schema(numbers + [(name, pa.string()) for name in self.text_columns])
+
+    @cached_property
+    def added_header(self) -> list[str]:
+        """The names of the answers in the output, where the table's own columns keep theirs."""
+        taken, names = {name.casefold() for name in self.header}, []
+        for name in self.schema.names:
+            while name.casefold() in taken:
+                name = f"result_{name}"
+            taken.add(name.casefold())
+            names.append(name)
+        return names
+
+    @property
+    def varying(self) -> list[int]:
+        """The inputs that can be uncertain in some row."""
+        return list(range(len(self.features.names)) if self.blank_model else self.noise.sources)
+
+    @property
+    def chunk_rows(self) -> int:
+        """Enough rows to be worth sending to a worker, and few enough to spread a short, costly table."""
+        rows = 8 if self.settings.budget or self.blank_model else 64
+        return max(1, min(rows, _CHUNK_CELLS // len(self.header)))
+
+    def chunks(self, table: Table) -> Iterator[Chunk]:
+        rows = table.rows()
+        for start in count(0, self.chunk_rows):
+            if not (part := list(islice(rows, self.chunk_rows))):
+                return
+            yield Chunk(start, part)
+
+    def read(self, row: Row) -> Reading:
+        refuse_stray_cells(row, len(self.header))
+        values = self.features.read(row, self.notation)
+        if self.blank_model is None and any(map(math.isnan, values)):
+            blank = listed(name for name, v in zip(self.features.names, values, strict=True) if math.isnan(v))
+            raise TableError(f"column {blank}: blank; fill it in, or pass --train to allow for blanks")
+        return Reading(values, self.noise.std(row, values, self.notation))
+
+    def law(self, reading: Reading) -> Law:
+        values = np.array(reading.values)
+        noise = self.noise.law(np.where(np.isnan(values), 0.0, values), np.array(reading.std))
+        return noise if self.blank_model is None else self.blank_model.law(values, noise)
+
+    def propagate(self, law: Law) -> Distribution:
+        return propagate(self.question.net, law, self.settings.method, self.settings.tol, self.settings.seed)
+
+    def answer(self, chunk: Chunk) -> pa.RecordBatch:
+        """The answers to a chunk. A bad row gets its reason in `status`, and no numbers."""
+        sheet = _Sheet(self, chunk)
+        readings = {}
+        for position, row in enumerate(chunk.rows):
+            try:
+                readings[position] = self.read(row)
+            except PushforwardError as cause:
+                sheet.fail(position, cause)
+        refusals = []
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            for position, reading in readings.items():
+                try:
+                    sheet.fill(position, *self._answer_row(reading))
+                except PushforwardError as cause:
+                    sheet.fail(position, cause)
+                    refusals += [cause] * isinstance(cause, UnsupportedError)
+        # A method that takes none of the first rows is the wrong method; the rows are not at fault.
+        if chunk.start == 0 and len(refusals) == len(readings) > 0:
+            raise refusals[0]
+        return sheet.batch()
+
+    def _answer_row(self, reading: Reading) -> tuple[Answer, str, str]:
+        law = self.law(reading)
+        y = self.propagate(law)
+        answer = self.question.answer(y, law, self.settings.seed)
+        if not y.info.converged:
+            answer.shortfalls.insert(0, y.info.shortfall)
+        return answer, y.info.method, self._add_budget(answer, law, reading) if self.settings.budget else ""
+
+    @property
+    def budgets(self) -> list[tuple[int | None, str]]:
+        """The output that each budget shares out, None for all the classes, and its columns' suffix."""
+        if not self.settings.budget:
+            return []
+        return (
+            list(enumerate(self.question.suffixes)) if isinstance(self.question, Regression) else [(None, "")]
+        )
+
+    def _add_budget(self, answer: Answer, law: Law, reading: Reading) -> str:
+        """Extend the answer by the shares, and return the blank that is most worth measuring."""
+        from pushforward.analysis.budget import budget, measure_next
+
+        net, seed = self.question.net, self.settings.seed
+        for output, _ in self.budgets:
+            found = budget(net, law, output, seed=seed)
+            answer.numbers.extend(found.shares[self.varying])
+            if not found.converged:
+                answer.shortfalls.append(f"the shares are known only to within {found.error.max():.2g}")
+        blanks = np.flatnonzero(np.isnan(reading.values))
+        return self.features.names[measure_next(net, law, blanks, seed=seed)] if len(blanks) else ""
+
+
+class _Sheet:
+    """The answers to one chunk, as they are filled in."""
+
+    def __init__(self, job: Job, chunk: Chunk) -> None:
+        self._job, self._start = job, chunk.start
+        self.numbers: Floats = np.full((len(chunk.rows), len(job.number_columns)), np.nan)
+        self.texts = {name: [""] * len(chunk.rows) for name in ("measure_next", "method", "status")}
+
+    def fill(self, position: int, answer: Answer, method: str, measure_next: str = "") -> None:
+        self.numbers[position] = answer.numbers
+        self.texts["method"][position], self.texts["measure_next"][position] = method, measure_next
+        shortfall = "; ".join(answer.shortfalls)
+        self.texts["status"][position] = f"{NOT_CONVERGED}: {shortfall}" if shortfall else OK
+
+    def fail(self, position: int, cause: Exception) -> None:
+        self.texts["status"][position] = f"{ERROR}: row {self._start + position + 1}, {cause}"
+
+    def batch(self) -> pa.RecordBatch:
+        numbers = [pa.array(column, mask=np.isnan(column)) for column in self.numbers.T]
+        texts = [pa.array(self.texts[name], pa.string()) for name in self._job.text_columns]
+        return pa.record_batch(numbers + texts, schema=self._job.schema)
+
+
+def prepare(net: Network, rows: Any, train: Any, settings: Settings) -> tuple[Job, Table]:
+    """Open a table and match it to the model. Faults that go beyond single rows are refused here."""
+    check_tolerance(settings.tol)
+    check_seed(settings.seed)
+    if settings.method != "auto":
+        methods.resolve(settings.method)
+    spec, dialect = settings.spec, settings.dialect
+    question = choose_question(net, spec)
+    table = open_table(rows, dialect, feature_names(net, spec) or list(spec.columns))
+    features = match_features(net, spec, table)
+    noise = match_noise(spec, features, table)
+    notation = table.notation(features.numeric_columns + noise.columns, dialect.decimal)
+    job = Job(
+        settings, table.header, features, noise, notation, question, _fit_blanks(train, features, settings)
+    )
+    _mention_surprises(job)
+    return job, table
+
+
+def _fit_blanks(train: Any, features: Features, settings: Settings) -> "BlankModel | None":
+    if train is None:
+        return None
+    from pushforward.tables.missing import fit_blanks
+
+    values = read_training(train, features, replace(settings.dialect, sheet=None))
+    categorical = list(features.labels)
+    return fit_blanks(
+        values, features.names, categorical=categorical, kind=settings.blanks, seed=settings.seed
+    )
+
+
+def _mention_surprises(job: Job) -> None:
+    log = logging.getLogger("pushforward")
+    if not job.varying:
+        log.warning("No input is uncertain. Give --std NAME=VALUE, NAME_std columns, --spec or --train.")
+    renamed = [new for old, new in zip(job.schema.names, job.added_header, strict=True) if old != new]
+    if renamed:
+        log.warning("The table's own columns keep their names, so some answers are in %s.", listed(renamed))

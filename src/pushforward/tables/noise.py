@@ -1,0 +1,169 @@
+"""The uncertainty of a table's readings: from the spec and the row's own cells to a law."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from pushforward.arrays import Floats
+from pushforward.errors import LawError, TableError
+from pushforward.laws.base import Law
+from pushforward.laws.covariance import checked_correlation, factorise
+from pushforward.laws.joint import Joint
+from pushforward.laws.marginals import Gaussian, LogNormal, Rectangular, Triangular
+from pushforward.laws.normal import Normal
+from pushforward.laws.uniform import Uniform
+from pushforward.tables.cells import Notation
+from pushforward.tables.features import STD_SUFFIX, Features
+from pushforward.tables.names import Names, folded, listed
+from pushforward.tables.reading import Row, Table
+from pushforward.tables.spec import HALF_WIDTHS, Spec, Spread, Uncertainty
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where one feature's standard deviation comes from.
+
+    The row's cell at `column`, read as `in_cell` says, comes first; `fallback` serves where there is none.
+    """
+
+    law: str
+    column: int | None
+    in_cell: Spread
+    fallback: Spread | None
+
+    def std(self, row: Row, reading: float, notation: Notation) -> float:
+        size, percentage = (math.nan, False) if self.column is None else notation.amount(row[self.column])
+        spread = self.in_cell
+        if math.isnan(size):
+            if self.fallback is None:
+                raise TableError("the uncertainty is blank; write 0 for a reading that is exact")
+            spread, size = self.fallback, self.fallback.value
+        if spread.relative or percentage:
+            size = size * abs(reading) if size >= 0 else size
+        if not 0 <= size < math.inf:
+            raise TableError(f"the uncertainty must be finite and 0 or more; got {size:g}")
+        return size / HALF_WIDTHS[self.law] if spread.half_width else size
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The uncertainty of every row of one table.
+
+    Attributes:
+        sources: By input, for those that are not known exactly.
+        correlation: [inputs, inputs], or None if they are independent.
+    """
+
+    names: tuple[str, ...]
+    sources: Mapping[int, Source]
+    correlation: Floats | None
+
+    @property
+    def columns(self) -> list[int]:
+        """The table's columns that hold uncertainties."""
+        return [source.column for source in self.sources.values() if source.column is not None]
+
+    @property
+    def is_normal(self) -> bool:
+        return all(source.law == "normal" for source in self.sources.values())
+
+    def std(self, row: Row, readings: list[float], notation: Notation) -> list[float]:
+        """One row's standard deviations. A blank reading has none."""
+        std = [0.0] * len(readings)
+        for k, source in self.sources.items():
+            if math.isnan(readings[k]):
+                continue
+            try:
+                std[k] = source.std(row, readings[k], notation)
+            except TableError as cause:
+                raise TableError(f"column {source.in_cell.column or self.names[k]!r}: {cause}") from None
+            if source.law == "lognormal" and std[k] > 0 >= readings[k]:
+                raise TableError(f"column {self.names[k]!r}: a lognormal reading must be above 0")
+        return std
+
+    def cov(self, std: Floats) -> Floats:
+        """Covariances [..., inputs, inputs] of normal noise with standard deviations [..., inputs]."""
+        correlation = np.eye(len(self.names)) if self.correlation is None else self.correlation
+        return std[..., :, None] * correlation * std[..., None, :]
+
+    def law(self, mean: Floats, std: Floats) -> Law:
+        """The law of one row, in the simplest form that has it: the simpler, the faster the methods."""
+        laws = {k: source.law for k, source in self.sources.items() if std[k] > 0}
+        kinds = set(laws.values())
+        if kinds <= {"normal"}:
+            return Normal(mean, std) if self.correlation is None else Normal(mean, cov=self.cov(std))
+        if kinds == {"uniform"} and self.correlation is None:
+            half_width = HALF_WIDTHS["uniform"] * std
+            return Uniform(mean - half_width, mean + half_width)
+        marginals = [_marginal(laws[k], m, std[k]) if k in laws else m for k, m in enumerate(mean.tolist())]
+        return Joint(marginals, self.correlation)
+
+
+def match_noise(spec: Spec, features: Features, table: Table) -> Noise:
+    inputs, header = Names(features.names, "feature"), Names(table.header, "column")
+    given = {inputs.require(name, "to give an uncertainty"): entry for name, entry in spec.columns.items()}
+    sources = {}
+    for k, name in enumerate(features.names):
+        own = header.find(name + STD_SUFFIX)
+        source = _source(name, given.get(k), None if own in features.columns else own, header)
+        if source is None:
+            continue
+        if k in features.labels:
+            raise TableError(
+                f"{name!r} is a category, so it can have no uncertainty. A blank cell is allowed."
+            )
+        sources[k] = source
+    noise = Noise(features.names, sources, _correlation(spec, inputs))
+    used = {*features.columns, *noise.columns}
+    if unused := [n for c, n in enumerate(table.header) if c not in used and folded(n).endswith(STD_SUFFIX)]:
+        logging.getLogger("pushforward").warning("Not used as any feature's uncertainty: %s.", listed(unused))
+    return noise
+
+
+def _source(name: str, entry: Uncertainty | None, own_column: int | None, header: Names) -> Source | None:
+    law, spread = (entry.law, entry.spread) if entry else ("normal", None)
+    if spread is not None and spread.column is not None:
+        return Source(law, header.require(spread.column, f"for the uncertainty of {name!r}"), spread, None)
+    if own_column is not None:
+        return Source(law, own_column, Spread(column=header.names[own_column]), spread)
+    if entry is not None and spread is None:
+        raise TableError(
+            f"The spec gives {name!r} a {law} law but no size. Add std or half_width, or a column "
+            f"{name + STD_SUFFIX!r}."
+        )
+    return None if spread is None else Source(law, None, Spread(), spread)
+
+
+def _correlation(spec: Spec, inputs: Names) -> Floats | None:
+    if not spec.correlations:
+        return None
+    size = len(inputs.names)
+    matrix = np.where(np.eye(size), 1.0, np.nan)
+    for group in spec.correlations:
+        positions = [inputs.require(name, "to correlate") for name in group.columns]
+        block, place = (
+            checked_correlation(group.matrix, len(positions), group.columns),
+            np.ix_(positions, positions),
+        )
+        for i, j in np.argwhere(abs(matrix[place] - block) > 1e-6)[:1]:
+            raise LawError(
+                f"The spec gives two correlations for {group.columns[i]!r} and {group.columns[j]!r}."
+            )
+        matrix[place] = block
+    matrix = np.nan_to_num(matrix)
+    factorise(matrix, "The correlation", inputs.names)
+    return matrix
+
+
+def _marginal(law: str, mean: float, std: float) -> Gaussian | LogNormal | Rectangular | Triangular:
+    """The law of that kind with this mean and standard deviation."""
+    if law == "normal":
+        return Gaussian(mean, std)
+    if law == "lognormal":
+        log_variance = math.log1p((std / mean) * (std / mean))
+        return LogNormal(mean * math.exp(-log_variance / 2), math.sqrt(log_variance))
+    low, high = mean - HALF_WIDTHS[law] * std, mean + HALF_WIDTHS[law] * std
+    return Rectangular(low, high) if law == "uniform" else Triangular(low, mean, high)

@@ -1,0 +1,93 @@
+"""Every row of a DataFrame through a model."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from pushforward.errors import TableError
+from pushforward.frontends.load import load
+from pushforward.methods.base import Method
+from pushforward.progress import Progress
+from pushforward.tables.features import reading_columns
+from pushforward.tables.job import Settings, prepare
+from pushforward.tables.spec import load_spec
+from pushforward.tables.summary import tally
+from pushforward.tables.workers import Workers
+
+
+def propagate_table(
+    model: Any,
+    table: pd.DataFrame,
+    std: Mapping[str, float | str] | None = None,
+    *,
+    spec: str | PathLike[str] | Mapping[str, Any] | None = None,
+    features: Sequence[str] | None = None,
+    classes: Sequence[str] | None = None,
+    regression: bool = False,
+    train: pd.DataFrame | str | PathLike[str] | None = None,
+    blanks: str = "mixture",
+    above: float | Mapping[str, float] | None = None,
+    below: float | Mapping[str, float] | None = None,
+    coverage: float | None = None,
+    budget: bool = False,
+    method: str | Method = "auto",
+    tol: float = 1e-3,
+    seed: int = 0,
+    jobs: int = 1,
+    scheduler: str | None = None,
+) -> pd.DataFrame:
+    """A copy of `table` with the columns that `pushforward run` adds.
+
+    A row that cannot be answered gets its reason in `status`, and the others finish.
+
+    Args:
+        model: A `Network`, or anything that `load` takes.
+        table: One row of readings for each case. A column NAME_std holds that row's uncertainty of NAME.
+        std: Standard uncertainties by feature, each a number or a percentage of the reading such as "5%".
+        spec: A TOML file, or a mapping with its keys, for other laws and correlations. The other arguments
+            take precedence over it.
+        features: The columns that are the model's inputs, in its order. By default they are matched by the
+            model's own names, or else by order.
+        classes: The labels of a classifier. They mark a model that ends in logits as one.
+        regression: Treat the outputs as plain numbers even if the model ends in a sigmoid or softmax.
+        train: Rows like those the model was trained on, from which blank cells get a distribution.
+        blanks: How: "mixture", a conditional Gaussian mixture, or "mice", a KDE of chained imputations.
+        above: Adds `p_above`, the probability of exceeding this limit. A mapping gives limits by output.
+        below: Adds `p_below` likewise.
+        coverage: The probability between `lower` and `upper`; 0.95 by default.
+        budget: Adds each input's share of the variance and, with `train`, the blank to measure next.
+        method: As in `propagate`, like `tol` and `seed`.
+        jobs: The number of processes, or -1 for one on each core. The answers do not depend on it.
+        scheduler: The address of a Dask scheduler, in place of `jobs`.
+    """
+    if not isinstance(table, pd.DataFrame):
+        raise TableError(
+            f"table must be a pandas DataFrame; got {type(table).__name__}. Try pandas.read_csv."
+        )
+    chosen = load_spec(spec).amended(
+        std,
+        features=features,
+        classes=classes,
+        regression=regression or None,
+        above=above,
+        below=below,
+        coverage=coverage,
+    )
+    workers = Workers(jobs, scheduler)
+    inputs = len(chosen.features or reading_columns([str(name) for name in table.columns], chosen))
+    settings = Settings(chosen, method=method, tol=tol, seed=seed, budget=budget, blanks=blanks)
+    job, rows = prepare(load(model, example_shape=(inputs,)), table, train, settings)
+    by_start = {}
+    with Progress("rows", len(table)) as bar:
+        for start, batch in workers.answer(job, job.chunks(rows)):
+            by_start[start] = batch
+            bar.advance(len(batch))
+    batches = [by_start[start] for start in sorted(by_start)]
+    if trouble := tally(batches).trouble():
+        logging.getLogger("pushforward").warning("%s", trouble)
+    answers = pa.Table.from_batches(batches, job.schema).rename_columns(job.added_header).to_pandas()
+    return pd.concat([table.reset_index(drop=True), answers], axis=1).set_axis(table.index)

@@ -1,0 +1,189 @@
+"""What is asked of each row, and the columns of numbers that answer it."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pushforward.arrays import Floats
+from pushforward.errors import TableError
+from pushforward.graph import ops
+from pushforward.graph.network import Network
+from pushforward.graph.passes import classifier_head, without_head
+from pushforward.laws.base import Law
+from pushforward.results.distribution import Distribution
+from pushforward.results.marginal import Marginal
+from pushforward.tables.names import Names, listed
+from pushforward.tables.spec import Spec
+
+# The relative error asked of the probability of passing a limit.
+TAIL_RTOL = 0.1
+# An event that is certainly rarer than this needs no relative error.
+NEGLIGIBLE = 1e-12
+
+
+class Limit(NamedTuple):
+    """`side` is "above" or "below"."""
+
+    side: str
+    value: float
+
+
+class Answer(NamedTuple):
+    """One row's numbers, and in what they fall short of the tolerance, if in anything."""
+
+    numbers: list[float]
+    shortfalls: list[str]
+
+
+@dataclass(frozen=True)
+class Regression:
+    """The mean, spread and interval of each output of `net`, and its chances of passing its `limits`."""
+
+    net: Network
+    coverage: float
+    limits: tuple[tuple[Limit, ...], ...]
+
+    @property
+    def suffixes(self) -> list[str]:
+        """What each output adds to the names of its columns."""
+        return [f"_{name}" for name in output_names(self.net)] if len(self.limits) > 1 else [""]
+
+    @property
+    def columns(self) -> list[str]:
+        names = []
+        for suffix, limits in zip(self.suffixes, self.limits, strict=True):
+            tails = [f"p_{limit.side}{part}" for limit in limits for part in ("", "_error")]
+            names += [name + suffix for name in ("mean", "std", "lower", "upper", *tails, "error")]
+        return names
+
+    @property
+    def levels(self) -> Floats:
+        """The probabilities below the two ends of the interval."""
+        return np.array([1 - self.coverage, 1 + self.coverage]) / 2
+
+    def answer(self, y: Distribution, law: Law, seed: int) -> Answer:
+        numbers: list[float] = []
+        shortfalls: list[str] = []
+        for output, limits in enumerate(self.limits):
+            marginal = y[output]
+            (mean, mean_error), (std, std_error) = marginal.estimate_mean(), marginal.estimate_std()
+            ends = marginal.quantiles(self.levels)
+            numbers += [float(mean), float(std), *ends]
+            for limit in limits:
+                tail = _tail(marginal, limit)
+                if tail[1] > TAIL_RTOL * tail[0] and sum(tail) > NEGLIGIBLE:
+                    tail, shortfall = self.rare_event(law, output, limit, seed)
+                    shortfalls += shortfall
+                numbers += tail
+            moment_error = np.maximum(mean_error, std_error) / max(float(std), _round_off(mean))
+            numbers.append(np.max([moment_error, *marginal.estimate_cdf(ends).error]))
+        return Answer(numbers, shortfalls)
+
+    def rare_event(self, law: Law, output: int, limit: Limit, seed: int) -> tuple[list[float], list[str]]:
+        """A probability too small for an absolute tolerance and its error, and any shortfall."""
+        from pushforward.analysis.probability import probability
+
+        above, below = (limit.value, None) if limit.side == "above" else (None, limit.value)
+        p = probability(self.net, law, above=above, below=below, output=output, rtol=TAIL_RTOL, seed=seed)
+        settled = p.converged or p.value + p.error <= NEGLIGIBLE
+        name = f"p_{limit.side}{self.suffixes[output]}"
+        return [p.value, p.error], [] if settled else [f"{name} is known only to within {p.error:.2g}"]
+
+
+@dataclass(frozen=True)
+class Classification:
+    """The probability of each of `classes`. Where it can, `net` gives logits, which keeps `plt` exact."""
+
+    net: Network
+    classes: tuple[str, ...]
+
+    @property
+    def columns(self) -> list[str]:
+        return [*(f"p_{label}" for label in self.classes), "error"]
+
+    def answer(self, y: Distribution, law: Law, seed: int) -> Answer:
+        return Answer([*y.class_probabilities(), y.error.class_probabilities().max()], [])
+
+
+def output_names(net: Network) -> tuple[str, ...]:
+    return net.outputs.names or tuple(str(k) for k in range(net.outputs.size))
+
+
+def is_classifier(net: Network) -> bool:
+    return (
+        net.outputs.classes is not None or net.outputs.probabilities or classifier_head(net.nodes) is not None
+    )
+
+
+def choose_question(net: Network, spec: Spec) -> Regression | Classification:
+    if spec.regression and spec.classes:
+        raise TableError("Both classes and regression are given. A model is one or the other.")
+    if spec.regression or not (spec.classes or is_classifier(net)):
+        outputs = replace(net.outputs, classes=None, probabilities=False)
+        plain = net if outputs == net.outputs else replace(net, outputs=outputs)
+        return Regression(plain, spec.coverage, _limits(net, spec))
+    if spec.above is not None or spec.below is not None:
+        raise TableError(
+            "The model is a classifier, so it gets class probabilities and takes no limit. To treat its "
+            "outputs as plain numbers, pass --regression."
+        )
+    count = max(net.outputs.size, 2)
+    named = net.outputs.names if net.outputs.size > 1 else None
+    classes = tuple(str(label) for label in spec.classes or net.outputs.classes or named or range(count))
+    if len(classes) != count:
+        raise TableError(
+            f"The model tells {count} classes apart, but {len(classes)} are named: {listed(classes)}."
+        )
+    scores = _class_scores(net)
+    return Classification(replace(scores, outputs=replace(scores.outputs, classes=classes)), classes)
+
+
+def _class_scores(net: Network) -> Network:
+    """The logits, unless their softmax would not be what the model gives."""
+    head = classifier_head(net.nodes)
+    if head is None:
+        probabilities = net.outputs.probabilities or _gives_probabilities(net)
+        return replace(net, outputs=replace(net.outputs, probabilities=probabilities))
+    together = head.shape[head.op.axis] if isinstance(head.op, ops.Softmax) else 1
+    if together == head.size:
+        return without_head(net)
+    if not net.outputs.probabilities:
+        raise TableError("The model ends in several separate log-softmaxes. Pass --regression.")
+    return net
+
+
+def _gives_probabilities(net: Network) -> bool:
+    """Whether a model that hides its last step, as one run by its own runtime does, has normalised it."""
+    probes = np.random.default_rng(0).normal(size=(32, net.input_size)) * np.geomspace(0.1, 1e3, 32)[:, None]
+    probes[:, list(net.categories)] = [0 if isinstance(c[0], str) else c[0] for c in net.categories.values()]
+    y = net(probes)
+    return bool(((y >= 0) & (y <= 1)).all() and (y.shape[1] == 1 or np.allclose(y.sum(1), 1, atol=1e-4)))
+
+
+def _limits(net: Network, spec: Spec) -> tuple[tuple[Limit, ...], ...]:
+    outputs = Names(output_names(net), "output")
+    limits: list[list[Limit]] = [[] for _ in outputs.names]
+    for side, given in (("above", spec.above), ("below", spec.below)):
+        if given is None:
+            continue
+        if isinstance(given, float):
+            values = dict.fromkeys(range(len(limits)), given)
+        else:
+            values = {outputs.require(name, "to set a limit on"): value for name, value in given.items()}
+        for output, value in values.items():
+            limits[output].append(Limit(side, value))
+    return tuple(map(tuple, limits))
+
+
+def _tail(marginal: Marginal, limit: Limit) -> list[float]:
+    if limit.side == "above":
+        estimate = marginal.estimate_sf(np.array([limit.value]))
+    else:
+        estimate = marginal.estimate_cdf(np.nextafter([limit.value], -np.inf))
+    return [estimate.value[0], estimate.error[0]]
+
+
+def _round_off(mean: Floats) -> float:
+    """The least spread that counts as any, beside this mean."""
+    return 1e-12 * abs(float(mean)) + np.finfo(float).tiny

@@ -1,0 +1,54 @@
+"""Answers rounded for people, on a terminal or in the report. Files keep every digit."""
+
+import math
+from collections.abc import Iterable
+from itertools import pairwise
+
+from pushforward.tables.job import Job
+from pushforward.tables.questions import NEGLIGIBLE
+from pushforward.tables.reading import Row
+
+_TAIL_ERRORS = ("p_above_error", "p_below_error")
+_LABEL_COLUMNS = 2
+_LABEL_CHARACTERS = 40
+
+
+def label_columns(job: Job) -> list[int]:
+    """The first few columns that the model does not read, which probably say which row is which."""
+    used = {*job.features.columns, *job.noise.columns}
+    return [column for column in range(len(job.header)) if column not in used][:_LABEL_COLUMNS]
+
+
+def labels(cells: Row, columns: Iterable[int]) -> list[str]:
+    texts = ("" if cells[column] is None else str(cells[column]) for column in columns)
+    return [text if len(text) <= _LABEL_CHARACTERS else text[: _LABEL_CHARACTERS - 1] + "…" for text in texts]
+
+
+def rounded(job: Job, answer: Row) -> list[str]:
+    """A row's answers, with values to the third digit of their std, and `status` without its reason."""
+    values = dict(zip(job.schema.names, answer, strict=True))
+    tail_errors = {name: values[after] for name, after in pairwise(values) if after.startswith(_TAIL_ERRORS)}
+    texts = []
+    for name, value in values.items():
+        kind, separator, output = name.partition("_")
+        if value is None or isinstance(value, str):
+            texts.append((value or "").partition(":")[0] if name == "status" else value or "")
+        elif kind in ("mean", "std", "lower", "upper"):
+            texts.append(_to_precision(value, values[f"std{separator}{output}"]))
+        elif 0 < (tail_errors.get(name) or 0) <= NEGLIGIBLE - value:
+            texts.append(f"<{NEGLIGIBLE:g}")
+        elif kind == "share":
+            texts.append(f"{value:.0%}")
+        else:
+            texts.append(f"{value:.1g}" if "error" in name.split("_") else f"{value:.3g}")
+    return texts
+
+
+def _to_precision(value: float, std: float) -> str:
+    if not 0 < std < math.inf:
+        return f"{value:.6g}"
+    decimals = 2 - math.floor(math.log10(std))
+    if -4 <= decimals <= 7:
+        return f"{value:z.{max(decimals, 0)}f}"
+    digits = math.floor(math.log10(max(abs(value), std))) + decimals
+    return f"{value:.{min(digits, 16)}e}"

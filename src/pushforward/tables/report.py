@@ -1,0 +1,220 @@
+"""The report: one HTML page that needs no other file, no network and no script."""
+
+import base64
+import heapq
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from pushforward import __version__
+from pushforward.arrays import Floats
+from pushforward.errors import ConvergenceWarning
+from pushforward.results.plots import plot_shares
+from pushforward.tables.job import Job
+from pushforward.tables.noise import Source
+from pushforward.tables.questions import Classification, Regression, output_names
+from pushforward.tables.readable import label_columns, labels, rounded
+from pushforward.tables.reading import Row
+from pushforward.tables.spec import Spread
+from pushforward.tables.summary import tally
+from pushforward.tables.writing import Answered
+
+_LISTED_ROWS = 15
+_PLOTTED_ROWS = 4
+_PLOTTED_OUTPUTS = 3
+# The summary counts the rows that pass a limit with more than this probability.
+_RISK = 0.05
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    uri: str
+
+
+@dataclass(frozen=True)
+class Doubtful:
+    number: int
+    cells: Row
+    answer: Row
+
+
+def render_report(answered: Answered, model: str, table: str) -> str:
+    """The page for a finished run. It lists a fixed number of rows, however long the table is."""
+    job, counted = answered.job, tally(answered.answers())
+    criterion, doubt = _doubt(job)
+    doubtful = heapq.nlargest(_LISTED_ROWS, _answered_rows(answered), key=lambda row: doubt(row.answer))
+    shown = [k for k, name in enumerate(job.schema.names) if not name.startswith("share_")]
+    own = label_columns(job)
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    template = environment.from_string(
+        resources.files(__package__).joinpath("report.html").read_text("utf-8")
+    )
+    return template.render(
+        version=__version__,
+        model=model,
+        table=table,
+        job=job,
+        tally=counted,
+        regression=isinstance(job.question, Regression),
+        risk=_RISK,
+        at_risk=[(event, (_column(answered, name) > _RISK).sum()) for name, event in _limits(job).items()],
+        overview=_overview(answered) if doubtful else [],
+        criterion=criterion,
+        header=["row", *(job.header[k] for k in own), *(job.added_header[k] for k in shown)],
+        rows=[
+            [row.number, *labels(row.cells, own), *np.take(rounded(job, row.answer), shown)]
+            for row in doubtful
+        ],
+        row_pictures=[picture for row in doubtful[:_PLOTTED_ROWS] for picture in _row_pictures(job, row)],
+        budgets=_budgets(answered) if doubtful else [],
+        inputs=[
+            (job.features.names[k], source.law, _size(source)) for k, source in job.noise.sources.items()
+        ],
+        correlations=_correlations(job),
+        largest_error=_largest_error(answered),
+    )
+
+
+def _answered_rows(answered: Answered) -> Iterator[Doubtful]:
+    pairs = enumerate(answered.pairs(), 1)
+    return (Doubtful(number, cells, answer) for number, (cells, answer) in pairs if answer[0] is not None)
+
+
+def _doubt(job: Job) -> tuple[str, Callable[[Row], float]]:
+    """What puts a row in doubt, in words and as a score."""
+    question, names = job.question, job.schema.names
+    if isinstance(question, Classification):
+        return "whose likeliest class is least certain", lambda answer: -max(answer[: len(question.classes)])
+    tails = [names.index(name) for name in _limits(job)]
+    if tails:
+        return "nearest to an even chance of passing a limit", lambda a: max(a[k] * (1 - a[k]) for k in tails)
+    spread = f"std{question.suffixes[0]}"
+    return f"with the largest {spread}", lambda answer: answer[names.index(spread)]
+
+
+def _limits(job: Job) -> dict[str, str]:
+    """Each limit's column, and its event in words."""
+    if isinstance(job.question, Classification):
+        return {}
+    return {
+        f"p_{side}{suffix}": f"{suffix[1:] or 'being'} {side} {value:g}"
+        for suffix, limits in zip(job.question.suffixes, job.question.limits, strict=True)
+        for side, value in limits
+    }
+
+
+def _column(answered: Answered, name: str) -> Floats:
+    """The numbers in one column of answers, without the blanks."""
+    return np.concatenate(
+        [np.empty(0), *(batch[name].drop_null().to_numpy() for batch in answered.answers())]
+    )
+
+
+def _largest_error(answered: Answered) -> float | None:
+    names = [name for name in answered.job.question.columns if name.startswith("error")]
+    errors = np.concatenate([_column(answered, name) for name in names])
+    return errors.max() if len(errors) else None
+
+
+def _overview(answered: Answered) -> list[Picture]:
+    question = answered.job.question
+    if isinstance(question, Classification):
+        likeliest = np.max([_column(answered, name) for name in question.columns[:-1]], axis=0)
+        ax = _axes()
+        ax.hist(likeliest, np.linspace(0, 1, 41))
+        ax.set(xlabel="probability of the likeliest class", ylabel="rows")
+        return [_picture(ax, "How sure the model is of each row, allowing for its uncertain inputs.")]
+    return [_intervals(answered, question, k) for k in range(min(len(question.limits), _PLOTTED_OUTPUTS))]
+
+
+def _intervals(answered: Answered, question: Regression, output: int) -> Picture:
+    suffix = question.suffixes[output]
+    mean, lower, upper = (_column(answered, name + suffix) for name in ("mean", "lower", "upper"))
+    ranks = np.unique(np.linspace(0, len(mean) - 1, 200).round().astype(int))
+    rows = np.argsort(mean, kind="stable")[ranks]
+    ax = _axes(width=9)
+    ax.vlines(ranks + 1, lower[rows], upper[rows], alpha=0.5)
+    ax.plot(ranks + 1, mean[rows], ".", markersize=4 if len(rows) > 50 else 8)
+    _mark_limits(ax.axhline, question, output)
+    ax.set_xlabel("rows, in order of their mean")
+    ax.set_ylabel(
+        output_names(question.net)[output] if question.net.outputs.names else f"output{suffix}",
+        parse_math=False,
+    )
+    which = "each row" if len(rows) == len(mean) else f"{len(rows)} evenly spaced rows"
+    return _picture(ax, f"The mean and {100 * question.coverage:g}% interval of {which}.")
+
+
+def _row_pictures(job: Job, row: Doubtful) -> Iterator[Picture]:
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        y = job.propagate(job.law(job.read(row.cells)))
+    caption = ", ".join(filter(None, [f"Row {row.number}", *labels(row.cells, label_columns(job))]))
+    if isinstance(job.question, Classification):
+        yield _picture(y.plot("classes", _axes()), caption)
+        return
+    for output in range(min(len(y), _PLOTTED_OUTPUTS)):
+        ax = y[output].plot(_axes(), confidence=job.question.coverage)
+        _mark_limits(ax.axvline, job.question, output)
+        yield _picture(ax, caption)
+
+
+def _mark_limits(draw_line: Callable[..., Any], question: Regression, output: int) -> None:
+    for limit in question.limits[output]:
+        draw_line(limit.value, color="firebrick", linestyle="--", linewidth=1)
+
+
+def _budgets(answered: Answered) -> list[Picture]:
+    job, pictures = answered.job, []
+    names = [job.features.names[k] for k in job.varying]
+    for _, suffix in job.budgets[:_PLOTTED_OUTPUTS] if names else []:
+        shares = np.array([_column(answered, f"share_{name}{suffix}").mean() for name in names])
+        of = f" of {suffix[1:]}" if suffix else ""
+        ax = plot_shares(names, shares, ax=_axes())
+        pictures.append(_picture(ax, f"Each input's share of the variance{of}, averaged over the rows."))
+    return pictures
+
+
+def _size(source: Source) -> str:
+    def in_words(spread: Spread) -> str:
+        kind = "half-width" if spread.half_width else "std"
+        if spread.column is not None:
+            return f"{'relative ' * spread.relative}{kind} from the column {spread.column}"
+        return (
+            f"{kind} {100 * spread.value:g}% of the reading"
+            if spread.relative
+            else f"{kind} {spread.value:g}"
+        )
+
+    spreads = [source.in_cell if source.column is not None else None, source.fallback]
+    return ", or else ".join(in_words(spread) for spread in spreads if spread)
+
+
+def _correlations(job: Job) -> list[tuple[str, str, float]]:
+    matrix, names = job.noise.correlation, job.features.names
+    return (
+        []
+        if matrix is None
+        else [(names[i], names[j], matrix[i, j]) for i, j in np.argwhere(np.triu(matrix, 1))]
+    )
+
+
+def _axes(width: float = 4.5) -> Axes:
+    ax = Figure(figsize=(width, 3), layout="constrained").subplots()
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _picture(ax: Axes, caption: str) -> Picture:
+    image = io.BytesIO()
+    assert isinstance(ax.figure, Figure)
+    ax.figure.savefig(image, format="png", dpi=160, metadata={"Software": None})
+    return Picture(caption, "data:image/png;base64," + base64.b64encode(image.getvalue()).decode())

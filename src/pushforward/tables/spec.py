@@ -1,0 +1,222 @@
+"""The spec: a TOML file that says how uncertain each column is and what to ask of the output."""
+
+import math
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from pushforward.errors import TableError
+from pushforward.tables.cells import Notation
+from pushforward.tables.names import folded, listed, suggestion
+
+VERSION = 1
+LAWS = ("normal", "uniform", "triangular", "lognormal")
+# The half-width of each bounded law, in standard deviations.
+HALF_WIDTHS = {"uniform": math.sqrt(3), "triangular": math.sqrt(6)}
+
+_KEYS = ("version", "features", "classes", "regression", "coverage", "columns", "correlations", "limits")
+
+# One limit for every output, or a limit for each output that is named.
+Limit: TypeAlias = float | Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The size of an uncertainty: `value`, or each row's cell in `column`.
+
+    If `relative` it is a fraction of the reading's magnitude. If `half_width` it is not a standard deviation.
+    """
+
+    value: float = math.nan
+    column: str | None = None
+    relative: bool = False
+    half_width: bool = False
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """One of `LAWS`, whose mean is the reading. Without a `spread`, a NAME_std column or --std gives it."""
+
+    law: str = "normal"
+    spread: Spread | None = None
+
+
+@dataclass(frozen=True)
+class Correlation:
+    columns: tuple[str, ...]
+    matrix: tuple[tuple[float, ...], ...]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The keys of docs/spec.md. Names are not yet matched to any model or table."""
+
+    features: tuple[str, ...] | None = None
+    classes: tuple[str, ...] | None = None
+    regression: bool = False
+    coverage: float = 0.95
+    columns: Mapping[str, Uncertainty] = field(default_factory=dict)
+    correlations: tuple[Correlation, ...] = ()
+    above: Limit | None = None
+    below: Limit | None = None
+
+    def amended(self, std: Any = None, **keys: Any) -> "Spec":
+        """This spec with the arguments that are not None in place of its own. `std` maps names to spreads."""
+        changes = {key: _READERS[key](value, key) for key, value in keys.items() if value is not None}
+        if std is not None and not hasattr(std, "items"):
+            raise TableError(f'std must map feature names to sizes, such as {{"bmi": 0.5}}; got {std!r}.')
+        columns = dict(self.columns)
+        for name, size in () if std is None else std.items():
+            alike = [key for key in self.columns if folded(key) == folded(name)]
+            key = alike[0] if len(alike) == 1 else str(name)
+            spread = _spread(size, f"The std of {key!r}")
+            columns[key] = replace(columns.get(key, Uncertainty()), spread=spread)
+        return replace(self, columns=columns, **changes)
+
+
+def load_spec(source: str | PathLike[str] | Mapping[str, Any] | None) -> Spec:
+    """The spec in a TOML file, or in a mapping with the same keys."""
+    if source is None:
+        return Spec()
+    if isinstance(source, Mapping):
+        return _spec(source)
+    try:
+        return _spec(tomllib.loads(Path(source).read_text(encoding="utf-8-sig")))
+    except OSError as cause:
+        raise TableError(f"Cannot read the spec {source}: {cause.strerror}.") from None
+    except (ValueError, RecursionError) as cause:
+        raise TableError(f"The spec {source} is not valid TOML in UTF-8: {cause}.") from None
+    except TableError as cause:
+        raise TableError(f"In the spec {source}: {cause}") from None
+
+
+def _spread(value: Any, where: str, half_width: bool = False) -> Spread:
+    """A spread from a number, a percentage such as "5%", or a table that names a column."""
+    if isinstance(value, Mapping):
+        _table(value, where, ("column", "relative"))
+        if not isinstance(value.get("column"), str):
+            raise TableError(f'{where} must name its column, as in {{ column = "u_bmi" }}.')
+        relative = _flag(value.get("relative", False), f"{where}.relative")
+        return Spread(column=value["column"], relative=relative, half_width=half_width)
+    try:
+        size, relative = (
+            Notation().amount(value) if isinstance(value, str) else (_number(value, where), False)
+        )
+    except TableError:
+        size, relative = math.nan, False
+    if not 0 <= size < math.inf:
+        raise TableError(f"{where} must be a number, 0 or more, or a percentage such as '5%'; got {value!r}.")
+    return Spread(size, relative=relative, half_width=half_width)
+
+
+def _limit(value: Any, where: str) -> Limit:
+    if isinstance(value, Mapping):
+        return {str(name): _number(limit, f"{where}.{name}") for name, limit in value.items()}
+    return _number(value, where)
+
+
+def _number(value: Any, where: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) <= 10**308:
+        raise TableError(f"{where} must be a finite number; got {value!r}.")
+    return float(value)
+
+
+def _coverage(value: Any, where: str) -> float:
+    if not 0 < _number(value, where) < 1:
+        raise TableError(f"{where} must lie above 0 and below 1, such as 0.95; got {value!r}.")
+    return float(value)
+
+
+def _names(value: Any, where: str) -> tuple[str, ...]:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if not isinstance(value, list | tuple) or not value or not all(isinstance(v, str | int) for v in value):
+        raise TableError(f'{where} must be a list of names, such as ["a", "b"]; got {value!r}.')
+    names = tuple(str(name) for name in value)
+    if len(set(names)) < len(names):
+        raise TableError(f"{where} repeats {listed(sorted({n for n in names if names.count(n) > 1}))}.")
+    return names
+
+
+def _spec(keys: Mapping[str, Any]) -> Spec:
+    version = keys.get("version", VERSION)
+    if type(version) is not int or version != VERSION:
+        raise TableError(f"version is {version!r}, but this release of pushforward reads version {VERSION}.")
+    _table(keys, "the top level", _KEYS)
+    if "version" not in keys:
+        raise TableError(f"The key 'version' is missing. Begin with the line: version = {VERSION}")
+    limits = _table(keys.get("limits", {}), "limits", ("above", "below"))
+    columns = _table(keys.get("columns", {}), "columns")
+    correlations = keys.get("correlations", [])
+    if not isinstance(correlations, list | tuple):
+        raise TableError("correlations must be a list of tables: begin each with [[correlations]].")
+    plain = {key: value for key, value in {**keys, **limits}.items() if key in _READERS}
+    return Spec(
+        columns={str(name): _uncertainty(entry, f"columns.{name}") for name, entry in columns.items()},
+        correlations=tuple(_correlation(c, f"correlations[{k}]") for k, c in enumerate(correlations, 1)),
+        **{key: _READERS[key](value, key) for key, value in plain.items()},
+    )
+
+
+def _uncertainty(entry: Any, where: str) -> Uncertainty:
+    _table(entry, where, ("law", "std", "half_width"))
+    law = entry.get("law", "normal")
+    if law not in LAWS:
+        raise TableError(f"{where}.law is {law!r}, which is unknown. {suggestion(str(law), LAWS)}")
+    if "half_width" not in entry:
+        return Uncertainty(law, _spread(entry["std"], f"{where}.std") if "std" in entry else None)
+    if "std" in entry:
+        raise TableError(f"{where} has both std and half_width. Keep one.")
+    if law not in HALF_WIDTHS:
+        raise TableError(f'{where} is {law}, which has no half_width. Give std, or set law = "uniform".')
+    return Uncertainty(law, _spread(entry["half_width"], f"{where}.half_width", half_width=True))
+
+
+def _correlation(entry: Any, where: str) -> Correlation:
+    _table(entry, where, ("columns", "value", "matrix"))
+    columns = _names(entry.get("columns"), f"{where}.columns")
+    size = len(columns)
+    if size < 2 or ("value" in entry) == ("matrix" in entry):
+        raise TableError(f"{where} needs two or more columns, and either a value or a matrix.")
+    if "value" in entry:
+        rows = np.where(np.eye(size), 1.0, _number(entry["value"], f"{where}.value")).tolist()
+    else:
+        rows = entry["matrix"]
+    if not (_is_list(rows, size) and all(_is_list(row, size) for row in rows)):
+        raise TableError(f"{where}.matrix must be {size} lists of {size} numbers, one for each column.")
+    return Correlation(columns, tuple(tuple(_number(v, f"{where}.matrix") for v in row) for row in rows))
+
+
+def _table(value: Any, where: str, known: Sequence[str] | None = None) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        example = f", such as {{ {known[0]} = ... }}" if known else ""
+        raise TableError(f"{where} must be a table of keys{example}; got {value!r}.")
+    for key in value:
+        if known is not None and key not in known:
+            raise TableError(f"Unknown key {key!r} in {where}. {suggestion(str(key), known)}")
+    return value
+
+
+def _flag(value: Any, where: str) -> bool:
+    if not isinstance(value, bool):
+        raise TableError(f"{where} must be true or false; got {value!r}.")
+    return value
+
+
+def _is_list(value: Any, size: int) -> bool:
+    return isinstance(value, list | tuple) and len(value) == size
+
+
+_READERS: dict[str, Callable[[Any, str], Any]] = {
+    "features": _names,
+    "classes": _names,
+    "regression": _flag,
+    "coverage": _coverage,
+    "above": _limit,
+    "below": _limit,
+}

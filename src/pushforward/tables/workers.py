@@ -1,0 +1,100 @@
+"""Answering chunks here, in joblib's processes or on a Dask cluster, with the same results."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import BrokenExecutor, CancelledError
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+
+import pyarrow as pa
+import torch
+from threadpoolctl import ThreadpoolController
+
+from pushforward.errors import ArgumentError, PushforwardError
+from pushforward.tables.job import Chunk, Job
+
+_CONNECT_SECONDS = 10
+_FIRST_WORKER_SECONDS = 60
+
+
+class WorkerError(PushforwardError):
+    """A worker died, or the cluster cannot be reached."""
+
+
+@dataclass(frozen=True)
+class Workers:
+    """`jobs` processes on this machine, -1 for one a core; or the Dask cluster at `scheduler`."""
+
+    jobs: int = 1
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.jobs, int) or (self.jobs < 1 and self.jobs != -1):
+            raise ArgumentError(f"jobs must be 1 or more, or -1 for one on each core; got {self.jobs!r}.")
+        if self.scheduler is not None and self.jobs != 1:
+            raise ArgumentError("Give either jobs or a scheduler: a cluster has its own number of workers.")
+
+    def answer(self, job: Job, chunks: Iterable[Chunk]) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Each chunk's start and answers, as they finish. Only a few chunks are read ahead."""
+        if self.scheduler is not None:
+            return _on_cluster(job, chunks, self.scheduler)
+        if self.jobs != 1:
+            return _in_processes(job, chunks, self.jobs)
+        return (_answer(job, chunk) for chunk in chunks)
+
+
+def _answer(job: Job, chunk: Chunk) -> tuple[int, pa.RecordBatch]:
+    with _one_thread():
+        return chunk.start, job.answer(chunk)
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """How a sum is split between threads changes its last digit, so every row is computed on one."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _in_processes(job: Job, chunks: Iterable[Chunk], jobs: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+    from joblib import Parallel, delayed
+
+    parallel = Parallel(jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)
+    try:
+        yield from parallel(delayed(_answer)(job, chunk) for chunk in chunks)
+    except BrokenExecutor:
+        raise WorkerError("A worker process died. If memory ran out, use fewer --jobs.") from None
+
+
+def _on_cluster(job: Job, chunks: Iterable[Chunk], address: str) -> Iterator[tuple[int, pa.RecordBatch]]:
+    try:
+        import distributed
+    except ImportError:
+        raise WorkerError("A scheduler needs Dask: pip install 'pushforward[dask]'.") from None
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as cause:
+        raise WorkerError(f"Cannot reach the Dask scheduler at {address}: {cause}.") from None
+    with closing(client):
+        try:
+            client.wait_for_workers(1, timeout=_FIRST_WORKER_SECONDS)
+            running = distributed.as_completed(loop=client.loop)
+            for chunk in chunks:
+                running.add(
+                    client.submit(partial(_answer, job, chunk), key=f"rows-{client.id}-{chunk.start}")
+                )
+                while running.count() >= 3 * max(1, sum(client.nthreads().values())):
+                    yield next(running).result()
+            for future in running:
+                yield future.result()
+        except (OSError, distributed.KilledWorker, CancelledError) as cause:
+            raise WorkerError(f"The Dask cluster at {address} failed: {cause}") from None

@@ -1,0 +1,213 @@
+"""Writing a table with its answers. The input's cells pass through, and text stays text."""
+
+import csv
+import datetime
+import io
+import math
+import os
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from pushforward.errors import TableError
+from pushforward.tables.cells import Percentage, is_number
+from pushforward.tables.job import Job
+from pushforward.tables.reading import FORMATS, Format, Row, Table
+
+_XLSX_ROWS, _XLSX_COLUMNS, _XLSX_CHARACTERS = 2**20 - 1, 2**14, 2**15 - 1
+_PARQUET_GROUP_CELLS = 2**19
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# Characters that XML cannot hold. A spreadsheet writes them as _xHHHH_.
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+@dataclass(frozen=True)
+class Answered:
+    """A table and its answers, which like it can be read any number of times."""
+
+    job: Job
+    table: Table
+    answers: Callable[[], Iterator[pa.RecordBatch]]
+
+    @property
+    def header(self) -> list[str]:
+        return [*self.table.header, *self.job.added_header]
+
+    def pairs(self) -> Iterator[tuple[Row, Row]]:
+        """Each row's own cells and its answers, None where there is no number."""
+        width = len(self.table.header)
+        answers = (
+            row for batch in self.answers() for row in zip(*(c.to_pylist() for c in batch), strict=True)
+        )
+        for cells, answer in zip(self.table.rows(), answers, strict=True):
+            yield cells[:width], answer
+
+    def typed_pairs(self) -> Iterator[tuple[Row, Row]]:
+        """The same, with numbers for the text of readings and their uncertainties."""
+        numeric = self.job.features.numeric_columns + self.job.noise.columns
+        for cells, answer in self.pairs():
+            typed = list(cells)
+            for column in numeric:
+                if isinstance(typed[column], str):
+                    with suppress(TableError):
+                        value = self.job.notation.number(typed[column])
+                        typed[column] = None if math.isnan(value) else value
+            yield typed, answer
+
+
+def output_format(path: Path) -> Format:
+    if path.suffix.lower() not in FORMATS.keys() - {".xlsm"}:
+        raise TableError(f"Cannot tell the format of {path}. End its name in .csv, .tsv, .xlsx or .parquet.")
+    return FORMATS[path.suffix.lower()]
+
+
+def check_fits(kind: Format, header: Collection[str], rows: int) -> None:
+    """Refuse, before any work, a table that the format cannot hold."""
+    if kind == "xlsx" and (rows > _XLSX_ROWS or len(header) > _XLSX_COLUMNS):
+        raise TableError(
+            f"{rows:,} rows of {len(header):,} columns do not fit a spreadsheet, which holds "
+            f"{_XLSX_ROWS:,} of {_XLSX_COLUMNS:,}. Write CSV or Parquet."
+        )
+    if kind == "parquet" and len(set(header)) < len(header):
+        raise TableError(
+            "Two columns have one name, which Parquet's readers refuse. Rename one, or write CSV."
+        )
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is complete and on the disk."""
+    target = path.resolve()
+    partial = target.with_name(f".{target.name}.partial")
+    try:
+        partial.unlink(missing_ok=True)
+        with partial.open("xb") as file:
+            if target.exists():
+                partial.chmod(target.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except OSError as cause:
+        raise TableError(f"Cannot write {path}: {cause.strerror or cause}.") from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write(answered: Answered, file: IO[bytes], kind: Format) -> None:
+    if kind == "xlsx":
+        _write_xlsx(answered, file)
+    elif kind == "parquet":
+        _write_parquet(answered, file)
+    else:
+        text = io.TextIOWrapper(file, encoding="utf-8", newline="")
+        write_text(answered, text, "\t" if kind == "tsv" else ",")
+        text.detach()
+
+
+def write_text(answered: Answered, file: IO[str], delimiter: str = ",") -> None:
+    """Cells of a text file are copied as they are. Other text must not turn into a formula on the way."""
+    writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+    was_text, numbers = answered.table.delimiter is not None, len(answered.job.number_columns)
+    writer.writerow(answered.header if was_text else map(_inert, answered.header))
+    for cells, answer in answered.pairs():
+        own = cells if was_text else map(_inert, cells)
+        writer.writerow([*own, *answer[:numbers], *map(_inert, answer[numbers:])])
+
+
+def _inert(cell: Any) -> Any:
+    if isinstance(cell, str):
+        return (
+            f"'{cell}" if cell.startswith(_FORMULA_STARTS) and len(cell) > 1 and not is_number(cell) else cell
+        )
+    return f"{100 * cell:.15g}%" if isinstance(cell, Percentage) else cell
+
+
+def _write_xlsx(answered: Answered, file: IO[bytes]) -> None:
+    import openpyxl
+
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("results")
+    sheet.freeze_panes = "A2"
+    sheet.append([_xlsx_cell(sheet, name) for name in answered.header])
+    for cells, answer in answered.typed_pairs():
+        sheet.append([_xlsx_cell(sheet, cell) for cell in (*cells, *answer)])
+    book.save(file)
+
+
+def _xlsx_cell(sheet: Any, value: Any) -> Any:
+    from openpyxl.cell import WriteOnlyCell
+
+    if isinstance(value, Percentage):
+        cell = WriteOnlyCell(sheet, float(value))
+        cell.number_format = value.number_format
+        return cell
+    if value is None or _fits_a_cell(value):
+        return value
+    text = _NOT_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", str(value))
+    if len(text) > _XLSX_CHARACTERS:
+        raise TableError(
+            f"The cell that begins {text[:30]!r} is too long for a spreadsheet. Write CSV or Parquet."
+        )
+    cell = WriteOnlyCell(sheet, text)
+    # Left to itself, openpyxl stores text that begins with "=" as a formula.
+    cell.data_type = "s"
+    return cell if text else None
+
+
+def _fits_a_cell(value: Any) -> bool:
+    if isinstance(value, float):
+        return math.isfinite(value)
+    if isinstance(value, int | Decimal):
+        return len(Decimal(value).as_tuple().digits) <= 15
+    dated = isinstance(value, datetime.date | datetime.time | datetime.timedelta)
+    return dated and getattr(value, "tzinfo", None) is None
+
+
+def _write_parquet(answered: Answered, file: IO[bytes]) -> None:
+    from pyarrow import parquet
+
+    schema = answered.table.schema
+    own_types = schema.types if schema else _column_types(answered)
+    types = [*own_types, *answered.job.schema.types]
+    schema_out = pa.schema(zip(answered.header, types, strict=True))
+    rows = ((*cells, *answer) for cells, answer in (answered.pairs() if schema else answered.typed_pairs()))
+    with parquet.ParquetWriter(file, schema_out) as writer:
+        while group := list(islice(rows, max(1, _PARQUET_GROUP_CELLS // len(types)))):
+            columns = [
+                _arrow_column(cells, kind)
+                for cells, kind in zip(zip(*group, strict=True), types, strict=True)
+            ]
+            writer.write_batch(pa.record_batch(columns, schema=schema_out))
+
+
+def _column_types(answered: Answered) -> list[pa.DataType]:
+    """For each of the table's own columns, the one type that holds all its cells; failing that, text."""
+    seen: list[set[type]] = [set() for _ in answered.table.header]
+    for cells, _ in answered.typed_pairs():
+        for kinds, cell in zip(seen, cells, strict=True):
+            kinds.add(type(cell))
+    choices = [
+        ({bool}, pa.bool_()),
+        ({int}, pa.int64()),
+        ({int, float, Percentage}, pa.float64()),
+        ({datetime.datetime}, pa.timestamp("us")),
+    ]
+    filled = [kinds - {type(None)} for kinds in seen]
+    return [
+        next((kind for held, kind in choices if kinds and kinds <= held), pa.string()) for kinds in filled
+    ]
+
+
+def _arrow_column(cells: Row, kind: pa.DataType) -> pa.Array:
+    if kind == pa.string():
+        cells = [None if cell is None else str(cell) for cell in cells]
+    return pa.array(cells, kind)
