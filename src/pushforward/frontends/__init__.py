@@ -1,1 +1,1 @@
-"""Readers that turn a trained model into a `Network`."""
+"""Readers that turn trained models into networks."""

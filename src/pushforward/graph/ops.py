@@ -174,8 +174,16 @@ class OneHot(Op):
 class Foreign(Op):
     """A whole model that only its own runtime can evaluate, because of the ops in `unsupported`.
 
-    `run` maps [rows, *input_shape] to [rows, outputs], without gradients.
+    `run` maps [rows, *input_shape] to [rows, outputs], without gradients. A final softmax or sigmoid follows
+    as an op of its own where the model can be cut there; `may_hide_head` says that one may be left inside.
     """
 
     run: Callable[[Tensor], Tensor]
     unsupported: tuple[str, ...]
+    may_hide_head: bool = False
+
+
+def weights(op: Op) -> dict[str, Weight]:
+    """The op's weights, by the names of their fields."""
+    fields = {name: getattr(op, name, None) for name in ("weight", "bias", "scale", "shift", "leak")}
+    return {name: value for name, value in fields.items() if isinstance(value, Tensor) or callable(value)}

@@ -1,0 +1,168 @@
+"""An ONNX model read safely, and cut down to the part that computes its answer."""
+
+import graphlib
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from pushforward.errors import ModelError
+
+FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
+_WRAPPERS = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
+
+
+def open_model(source: Path | ModelProto) -> ModelProto:
+    """A private copy of the model, with its external weights loaded and its functions inlined."""
+    if isinstance(source, ModelProto):
+        model = ModelProto()
+        model.CopyFrom(source)
+    else:
+        model = _parse(source)
+    if not (model.graph.input and model.graph.output and model.opset_import):
+        raise ModelError("The ONNX model has no input, output or opset. Export it again.")
+    for tensor in _tensors(model):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            _load_external(tensor, source.parent if isinstance(source, Path) else None)
+    return onnx.inliner.inline_local_functions(model) if model.functions else model
+
+
+def array(tensor: TensorProto) -> np.ndarray:
+    values = numpy_helper.to_array(tensor)
+    if values.dtype.kind == "f" and np.isnan(values).any():
+        raise ModelError(
+            f"The weights {tensor.name!r} hold NaN. Training may have diverged; train or export the model again."
+        )
+    return values
+
+
+def attributes(node: NodeProto) -> dict[str, Any]:
+    """The node's attributes, with text decoded."""
+
+    def decode(value: Any) -> Any:
+        if isinstance(value, list):
+            return [decode(item) for item in value]
+        return value.decode() if isinstance(value, bytes) else value
+
+    return {attribute.name: decode(helper.get_attribute_value(attribute)) for attribute in node.attribute}
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [graph for a in node.attribute for graph in ([a.g] if a.HasField("g") else a.graphs)]
+
+
+def names_read(node: NodeProto) -> list[str]:
+    """The node's inputs, and whatever its branches or loop bodies read."""
+    inner = [name for graph in subgraphs(node) for child in graph.node for name in names_read(child)]
+    return [name for name in (*node.input, *inner) if name]
+
+
+def nodes_for(graph: GraphProto, outputs: Sequence[str]) -> list[NodeProto]:
+    """The nodes that `outputs` depend on, in an order of evaluation; some exporters do not sort them."""
+    maker = {name: position for position, node in enumerate(graph.node) for name in node.output}
+    needs: dict[int, list[int]] = {}
+    waiting = [maker[name] for name in outputs if name in maker]
+    while waiting:
+        if (position := waiting.pop()) not in needs:
+            needs[position] = [maker[name] for name in names_read(graph.node[position]) if name in maker]
+            waiting += needs[position]
+    in_order = all(source < position for position, sources in needs.items() for source in sources)
+    order = sorted(needs) if in_order else graphlib.TopologicalSorter(needs).static_order()
+    return [graph.node[position] for position in order]
+
+
+def answer(graph: GraphProto) -> tuple[list[str], list[Any] | None]:
+    """The tensors that hold the model's answer, and its classes. A classifier's label is left out."""
+    names, classes = [], None
+    for output in graph.output:
+        node = producer(graph, output.name)
+        if node is not None and node.op_type == "ZipMap":
+            names.append(node.input[0])
+            (classes,) = attributes(node).values()
+        elif output.type.tensor_type.elem_type in (*FLOAT_TYPES, TensorProto.UNDEFINED):
+            names.append(output.name)
+        elif node is not None:
+            classes = classes or _labels(graph, node)
+    if not names:
+        raise ModelError(
+            f"The model's outputs {[output.name for output in graph.output]} are not real numbers. "
+            "Export it with its scores or probabilities, not its labels alone."
+        )
+    return names, classes
+
+
+def producer(graph: GraphProto, name: str) -> NodeProto | None:
+    """The node that computes a tensor, looking through copies, casts and reshapes."""
+    for node in reversed(nodes_for(graph, [name])):
+        if name in node.output:
+            if node.op_type not in _WRAPPERS:
+                return node
+            name = node.input[0]
+    return None
+
+
+def metadata_list(model: ModelProto, key: str) -> list[Any] | None:
+    text = next((entry.value for entry in model.metadata_props if entry.key == key), None)
+    if text is None:
+        return None
+    try:
+        names = json.loads(text)
+    except json.JSONDecodeError:
+        names = None
+    if not (isinstance(names, list) and all(isinstance(name, str | int | float) for name in names)):
+        raise ModelError(
+            f'The model\'s metadata {key!r} must be a JSON list such as ["a", "b"]; got {text!r:.100}.'
+        )
+    return names
+
+
+def _labels(graph: GraphProto, node: NodeProto) -> list[Any] | None:
+    """The classes that skl2onnx picks a label from."""
+    if node.op_type == "ArrayFeatureExtractor":
+        return next((array(t).ravel().tolist() for t in graph.initializer if t.name == node.input[0]), None)
+    return next((value for key, value in attributes(node).items() if key.startswith("classlabels_")), None)
+
+
+def _parse(path: Path) -> ModelProto:
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        model = ModelProto()
+    if not (model.HasField("graph") and model.opset_import):
+        raise ModelError(f"{path} is not an ONNX model, or is cut short. Export or copy it again.")
+    return model
+
+
+def _tensors(message: Any) -> Iterator[TensorProto]:
+    """Every tensor in a protobuf message, however deeply it is nested."""
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for item in [value] if hasattr(value, "ListFields") else value:
+                yield from [item] if isinstance(item, TensorProto) else _tensors(item)
+
+
+def _load_external(tensor: TensorProto, folder: Path | None) -> None:
+    location = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
+    if folder is None:
+        raise ModelError(f"The model keeps its weights in {location!r}. Pass the model's path instead.")
+    path = (folder / location).resolve()
+    if not path.is_relative_to(folder.resolve()):
+        raise ModelError(
+            f"The model asks for weights from {location!r}, outside its own folder. That is not allowed; "
+            "export it again with the weights in a plain file beside it."
+        )
+    if not path.is_file():
+        raise ModelError(f"The model keeps its weights in {path}, which is missing. Copy that file too.")
+    try:
+        onnx.external_data_helper.load_external_data_for_tensor(tensor, str(folder))
+        tensor.data_location = TensorProto.DEFAULT
+        del tensor.external_data[:]
+        numpy_helper.to_array(tensor)
+    except (ValueError, OSError, onnx.checker.ValidationError) as cause:
+        raise ModelError(f"The weights in {path} cannot be read: {cause}. Copy that file again.") from None

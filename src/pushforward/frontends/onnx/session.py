@@ -1,0 +1,116 @@
+"""Evaluation by ONNX Runtime, of a whole model or of one node."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+from onnx import ModelProto, NodeProto, ValueInfoProto, helper
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
+from torch import Tensor
+
+from pushforward.errors import ModelError
+from pushforward.frontends.onnx.file import names_read, nodes_for
+from pushforward.frontends.onnx.ports import Port
+from pushforward.frontends.runtime import Categories, decoded
+
+_FATAL_ONLY = 4
+
+
+def open_session(serialised: bytes, optimise: bool = True) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    # Follow torch's count of threads, which is how callers and worker pools limit ours.
+    options.intra_op_num_threads = torch.get_num_threads() if optimise else 1
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    try:
+        return onnxruntime.InferenceSession(
+            serialised, options, ["CPUExecutionProvider"], enable_fallback=False
+        )
+    except NoKernel:
+        # ONNX Runtime lacks many float64 kernels, and those of the oldest opsets.
+        from onnx.reference import ReferenceEvaluator
+
+        return ReferenceEvaluator(serialised)
+
+
+def run_node(model: ModelProto, node: NodeProto, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    """The outputs of one node of `model` on known inputs."""
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+        for name, value in feeds.items()
+    ]
+    graph = helper.make_graph([node], "node", inputs, [ValueInfoProto(name=n) for n in node.output if n])
+    return open_session(_serialised(model, graph), optimise=False).run(None, dict(feeds))
+
+
+@dataclass(frozen=True)
+class Runner:
+    """The model as a function of the network's rows. It pickles without its session."""
+
+    serialised: bytes
+    ports: Sequence[Port]
+    categories: Categories
+
+    @classmethod
+    def of(
+        cls, model: ModelProto, ports: Sequence[Port], outputs: Sequence[str], categories: Categories
+    ) -> "Runner":
+        nodes = nodes_for(model.graph, outputs)
+        read = {name for node in nodes for name in names_read(node)} | set(outputs)
+        graph = helper.make_graph(
+            nodes,
+            "model",
+            [helper.make_tensor_value_info(port.name, port.element_type, None) for port in ports],
+            [ValueInfoProto(name=name) for name in outputs],
+            [tensor for tensor in model.graph.initializer if tensor.name in read],
+        )
+        return cls(_serialised(model, graph), ports, categories)
+
+    @cached_property
+    def session(self) -> Any:
+        return open_session(self.serialised)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        rows = x.detach().cpu().reshape(len(x), -1).numpy()
+        batch = self.ports[0].batch
+        count = len(rows) if batch is None else max(batch, 1)
+        # A fixed batch is filled up by repeating rows.
+        batches = np.resize(rows, (-(-len(rows) // count), count, rows.shape[1]))
+        results = [np.hstack([y.reshape(count, -1) for y in self.tensors(part)]) for part in batches]
+        return torch.from_numpy(np.vstack(results)[: len(rows)])
+
+    def tensors(self, rows: np.ndarray) -> list[np.ndarray]:
+        """The graph's outputs for one batch of flat rows."""
+        feeds, first = {}, 0
+        for port in self.ports:
+            feeds[port.name] = self._feed(port, rows, first).reshape(port.shape(len(rows)))
+            first += port.size
+        try:
+            outputs = self.session.run(None, feeds)
+        except Exception as cause:
+            raise ModelError(f"ONNX Runtime cannot run the model: {cause}. Export it again.") from None
+        if any(y.size % len(rows) for y in outputs):
+            raise ModelError("The model does not give one output for each row of a batch.")
+        return outputs
+
+    def _feed(self, port: Port, rows: np.ndarray, first: int) -> np.ndarray:
+        values, dtype = rows[:, first : first + port.size], helper.tensor_dtype_to_np_dtype(port.element_type)
+        if not port.is_text:
+            return (values if dtype.kind == "f" else values.round()).astype(dtype)
+        labels = (self.categories.get(column) for column in range(first, first + port.size))
+        unread = np.full(len(rows), "", dtype=object)
+        return np.stack([decoded(values[:, k], each) if each else unread for k, each in enumerate(labels)], 1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "session"}
+
+
+def _serialised(model: ModelProto, graph: Any) -> bytes:
+    # Version 4 was the first to allow weights that are not also inputs; later ones add nothing that we read.
+    version = min(max(model.ir_version, 4), 10)
+    return helper.make_model(graph, opset_imports=model.opset_import, ir_version=version).SerializeToString()

@@ -1,0 +1,186 @@
+"""The walk through an ONNX graph: constants are folded, and everything else is traced."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+
+from pushforward.arrays import Shape
+from pushforward.errors import ModelError
+from pushforward.frontends.onnx.file import array, attributes, names_read, nodes_for, subgraphs
+from pushforward.frontends.onnx.ports import Port, network_shape
+from pushforward.frontends.onnx.rules import RULES, Step
+from pushforward.frontends.onnx.session import run_node
+from pushforward.frontends.tracing.constants import constant, found_in
+from pushforward.frontends.tracing.indexing import flatten_and_join
+from pushforward.frontends.tracing.tracer import NoRuleError, Traced, Tracer, check_size
+
+_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
+# Shapes, axes and pads are short; inference need not be shown the weights.
+_LONGEST_SETTING = 64
+
+
+class Walk:
+    """The values of a graph's tensors, for a batch of one row."""
+
+    def __init__(self, model: ModelProto, tracer: Tracer, batch: int | None = None) -> None:
+        self.model, self.tracer, self.batch = model, tracer, batch
+        self.opsets = {"" if o.domain == "ai.onnx" else o.domain: o.version for o in model.opset_import}
+        self.weights = {tensor.name: tensor for tensor in model.graph.initializer}
+        self.values: dict[str, Traced | np.ndarray] = {}
+        self.types: dict[str, int] = {}
+        # Tensors past an op that we lack and whose shape ONNX cannot infer.
+        self.shapeless: set[str] = set()
+        self.readers = defaultdict(list)
+        for node in model.graph.node:
+            for name in node.input:
+                self.readers[name].append(node.op_type)
+
+    def visit(self, node: NodeProto) -> None:
+        self.tracer.kind, self.tracer.name = node.op_type, node.name or node.output[0]
+        inputs = [self.value(name) if name else None for name in node.input]
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            self._keep(node, [array(node.attribute[0].t)])
+        elif node.domain not in _DOMAINS or subgraphs(node) or self.shapeless.intersection(node.input):
+            self._pass_over(node)
+        elif node.op_type in ("Shape", "Size"):
+            self._keep(node, [_measure(node, self.value(node.input[0]).shape)])
+        else:
+            self._compute(node, inputs)
+
+    def define(self, name: str, value: Traced | np.ndarray, element_type: int) -> None:
+        self.values[name], self.types[name] = value, element_type
+
+    def value(self, name: str) -> Traced | np.ndarray:
+        if name not in self.values:
+            if name not in self.weights:
+                raise ModelError(
+                    f"The model reads the tensor {name!r}, which nothing defines. Export it again."
+                )
+            self.define(name, array(self.weights[name]), self.weights[name].data_type)
+        return self.values[name]
+
+    def _compute(self, node: NodeProto, inputs: list[Any]) -> None:
+        if node.op_type == "Reshape" and self.batch and self.batch > 1 and isinstance(inputs[0], Traced):
+            inputs[1] = _for_one_row(inputs[1], inputs[0].size, self.batch)
+        elif node.op_type == "CastLike":
+            node = helper.make_node("Cast", node.input[:1], node.output, to=self.types[node.input[1]])
+            del inputs[1]
+        shapes = self._infer(node, inputs)
+        if not found_in(inputs, Traced):
+            self._keep(node, self._run(node, inputs))
+            return
+        results: Sequence[Traced] = []
+        description = self.tracer.describe()
+        if node.op_type in RULES:
+            try:
+                results = found_in(self._apply_rule(node, inputs, shapes[0]), Traced)
+                description = self.tracer.describe("with further outputs")
+            except NoRuleError as detail:
+                description = self.tracer.describe(str(detail))
+        self.values.update(zip(node.output, results, strict=False))
+        for name, shape in list(zip(node.output, shapes, strict=True))[len(results) :]:
+            self.values[name] = self.tracer.missing(description, shape or (), found_in(inputs, Traced))
+            if shape is None:
+                self.shapeless.add(name)
+
+    def _apply_rule(self, node: NodeProto, inputs: list[Any], shape: Shape | None) -> Any:
+        if any(isinstance(value, np.ndarray) and value.dtype.kind not in "fiub" for value in inputs):
+            raise NoRuleError("with constants that are not plain numbers")
+        run = partial(self._run_on, node, inputs)
+        first_type, readers = self.types[node.input[0]], self.readers[node.output[0]]
+        step = Step(node, attributes(node), self.opsets.get(node.domain, 0), shape, first_type, readers, run)
+        return RULES[node.op_type](step, *(constant(v) if isinstance(v, np.ndarray) else v for v in inputs))
+
+    def _pass_over(self, node: NodeProto) -> None:
+        """Note a node that cannot be traced, and blame it if we lack its op."""
+        sources = found_in([self.values.get(name) for name in names_read(node)], Traced)
+        known = node.domain in _DOMAINS and node.op_type in (*RULES, "Shape", "Size")
+        description = "" if known else self.tracer.describe()
+        for name in node.output:
+            self.values[name] = self.tracer.missing(description, (), sources or [self.tracer.input])
+            self.shapeless.add(name)
+
+    def _keep(self, node: NodeProto, results: Sequence[np.ndarray]) -> None:
+        for name, result in zip(filter(None, node.output), results, strict=True):
+            self.define(name, result, helper.np_dtype_to_tensor_dtype(result.dtype))
+
+    def _infer(self, node: NodeProto, inputs: list[Any]) -> list[Shape | None]:
+        """The outputs' shapes by ONNX's own rules, which also validate the node; sizes are checked before any work."""
+        given = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
+        types = {name: helper.make_tensor_type_proto(self.types[name], v.shape) for name, v in given.items()}
+        settings = {
+            name: numpy_helper.from_array(value, name)
+            for name, value in given.items()
+            if isinstance(value, np.ndarray) and value.size <= _LONGEST_SETTING
+        }
+        domain = "" if node.domain == "ai.onnx" else node.domain
+        if not onnx.defs.has(node.op_type, self.opsets.get(domain, 0), domain):
+            return [None] * len(node.output)
+        schema = onnx.defs.get_schema(node.op_type, self.opsets[domain], domain)
+        found = onnx.shape_inference.infer_node_outputs(
+            schema, node, types, settings, opset_imports=list(self.model.opset_import)
+        )
+        shapes: list[Shape | None] = []
+        for name in node.output:
+            tensor = found.get(name, onnx.TypeProto()).tensor_type
+            self.types[name] = tensor.elem_type or TensorProto.FLOAT
+            shape = tuple(axis.dim_value for axis in tensor.shape.dim)
+            check_size(shape, f"The output of node {self.tracer.name!r}")
+            known = tensor.HasField("shape") and all(axis.HasField("dim_value") for axis in tensor.shape.dim)
+            shapes.append(shape if known else None)
+        return shapes
+
+    def _run(self, node: NodeProto, inputs: Sequence[Any]) -> list[np.ndarray]:
+        feeds = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
+        return run_node(self.model, node, feeds)
+
+    def _run_on(
+        self, node: NodeProto, inputs: list[Any], first: np.ndarray, blank: int | None
+    ) -> list[np.ndarray]:
+        names = ["" if k == blank else name for k, name in enumerate(node.input)]
+        copy = helper.make_node(node.op_type, names, node.output, domain=node.domain)
+        copy.attribute.extend(attribute for attribute in node.attribute if attribute.name != "value")
+        return self._run(copy, [first, *inputs[1:]])
+
+
+def trace(model: ModelProto, ports: list[Port], outputs: Sequence[str]) -> Traced:
+    """The model's outputs for one row, flattened and joined."""
+    tracer = Tracer(network_shape(ports))
+    walk, first = Walk(model, tracer, ports[0].batch), 0
+    for port in ports:
+        entries = torch.arange(first, first + port.size).reshape(port.shape(1))
+        walk.define(port.name, tracer.input.showing(entries), port.element_type)
+        first += port.size
+    for node in nodes_for(model.graph, outputs):
+        try:
+            walk.visit(node)
+        except ModelError:
+            raise
+        except Exception as cause:
+            raise ModelError(
+                f"{tracer.describe()} is not valid: {cause}. Check the input shape, or export the model again."
+            ) from cause
+    results = [walk.value(name) for name in outputs]
+    if not found_in(results, Traced):
+        raise ModelError("The model's output does not depend on its input. Export it again.")
+    return flatten_and_join([y if isinstance(y, Traced) else constant(y) for y in results])
+
+
+def _measure(node: NodeProto, shape: Shape) -> np.ndarray:
+    given = attributes(node)
+    measured = math.prod(shape) if node.op_type == "Size" else shape[given.get("start") : given.get("end")]
+    return np.array(measured, dtype=np.int64)
+
+
+def _for_one_row(target: Any, size: int, batch: int) -> Any:
+    """A Reshape's target shape, without the fixed batch that the exporter wrote into its first axis."""
+    if isinstance(target, np.ndarray) and len(target) and target[0] > 0 and target[0] % batch == 0:
+        return target if target.prod() == size else np.concatenate([target[:1] // batch, target[1:]])
+    return target

@@ -1,0 +1,167 @@
+"""A torch module as a network that refers to the module's own parameters."""
+
+import contextlib
+import io
+import itertools
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+
+from pushforward.arrays import Shape
+from pushforward.errors import ModelError
+from pushforward.frontends.pytorch.walk import trace
+from pushforward.frontends.runtime import Trial, checked_graph, foreign_network, trial_rows
+from pushforward.frontends.tracing.constants import found_in
+from pushforward.frontends.tracing.tracer import NoRuleError, Traced, check_size
+from pushforward.graph.network import Network
+from pushforward.graph.passes import classifier_head, ends_in_probabilities, prune
+
+
+def read_torch(
+    source: nn.Module | ExportedProgram, input_shape: Shape | None, example_shape: Shape | None
+) -> Network:
+    module = _Program(source) if isinstance(source, ExportedProgram) else source
+    _check_parameters(module)
+    trial = _first_trial(
+        _Runner(module), [input_shape] if input_shape else _likely_shapes(module, example_shape)
+    )
+    y = _traced(module, trial.x[:1])
+    net = (y,) if isinstance(y, str) else checked_graph(y, trial, live=True)
+    return net if isinstance(net, Network) else _foreign(trial, net, None if isinstance(y, str) else y)
+
+
+def _foreign(trial: Trial, unsupported: tuple[str, ...], y: Traced | None) -> Network:
+    nodes = prune(y.tracer.nodes, y.position) if y else ()
+    net = foreign_network(trial, unsupported, {}, may_hide_head=not nodes or bool(classifier_head(nodes)))
+    probabilities = net.outputs.probabilities or (bool(nodes) and ends_in_probabilities(nodes))
+    return replace(net, outputs=replace(net.outputs, probabilities=probabilities), live=True)
+
+
+@dataclass(frozen=True)
+class _Runner:
+    """The module as a function of rows, in evaluation mode."""
+
+    module: nn.Module
+
+    def __call__(self, x: Tensor) -> Tensor:
+        try:
+            with torch.no_grad(), _evaluating(self.module):
+                outputs = found_in(self.module(_as_input(x, self.module)), Tensor)
+            return torch.hstack([y.reshape(len(x), -1) for y in outputs if y.is_floating_point()]).cpu()
+        except Exception as cause:
+            raise ModelError(
+                f"The module does not map a batch of shape {tuple(x.shape)} to real numbers: {cause}. Pass "
+                "input_shape=..., the shape of one row without the batch axis; the module must take one tensor."
+            ) from cause
+
+
+class _Program(nn.Module):
+    """An exported program without its guard on the size of the batch."""
+
+    def __init__(self, program: ExportedProgram) -> None:
+        super().__init__()
+        inputs, outputs = program.graph_signature.input_specs, program.graph_signature.output_specs
+        if [spec.kind for spec in inputs].count(InputKind.USER_INPUT) != 1:
+            raise ModelError(
+                "The exported program must take one tensor. Export a module that joins its inputs."
+            )
+        stored = {**program.state_dict, **program.constants}
+        self.body = program.graph_module
+        self.answers = [k for k, spec in enumerate(outputs) if spec.kind == OutputKind.USER_OUTPUT]
+        self.weight_names = [f"weight_{k}" for k in range(len(inputs) - 1)]
+        for name, spec in zip(self.weight_names, inputs, strict=False):
+            self.register_buffer(name, stored[spec.target])  # type: ignore[index, arg-type]
+        example = self.body.graph.find_nodes(op="placeholder")[-1].meta["val"]
+        self.row_shape = tuple(map(int, example.shape[1:]))
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        outputs = self.body(*(getattr(self, name) for name in self.weight_names), x)
+        return [outputs[k] for k in self.answers]
+
+
+def _own_tensors(module: nn.Module) -> dict[str, Tensor]:
+    return dict(
+        itertools.chain(
+            module.named_parameters(remove_duplicate=False), module.named_buffers(remove_duplicate=False)
+        )
+    )
+
+
+def _check_parameters(module: nn.Module) -> None:
+    for name, tensor in _own_tensors(module).items():
+        if nn.parameter.is_lazy(tensor) or tensor.is_meta:
+            raise ModelError(f"The module's {name!r} has no values yet. Load or train its weights first.")
+        if tensor.isnan().any():
+            raise ModelError(
+                f"The weights {name!r} hold NaN. Training may have diverged; train the model again."
+            )
+
+
+def _as_input(x: Tensor, module: nn.Module) -> Tensor:
+    """A copy of x, which the module may overwrite, with the dtype and device of its weights."""
+    tensors = itertools.chain(module.parameters(), module.buffers())
+    return x.detach().to(next((t for t in tensors if t.is_floating_point()), torch.empty(0)), copy=True)
+
+
+@contextlib.contextmanager
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    """Evaluation mode for a while. The flags are set directly, as an overridden `train` may change weights."""
+    training = [part for part in module.modules() if getattr(part, "training", False)]
+    for part in training:
+        part.training = False
+    try:
+        yield
+    finally:
+        for part in training:
+            part.training = True
+
+
+def _likely_shapes(module: nn.Module, example_shape: Shape | None) -> list[Shape]:
+    if isinstance(module, _Program):
+        return [module.row_shape]
+    if example_shape is not None:
+        return [example_shape or (1,), *([example_shape[1:]] if example_shape[:-1][:1] == (1,) else [])]
+    layers = (part for part in module.modules() if isinstance(part, nn.Linear | nn.Conv1d | nn.Conv2d))
+    if isinstance(first := next(layers, None), nn.Linear):
+        return [(first.in_features,)]
+    raise ModelError(
+        "The shape of the module's input cannot be inferred. Pass input_shape=..., the shape of one row "
+        "without the batch axis, such as (3, 32, 32)."
+    )
+
+
+def _first_trial(run: _Runner, shapes: list[Shape]) -> Trial:
+    check_size(shapes[0], "The input")
+    for shape in shapes[:-1]:
+        with contextlib.suppress(ModelError):
+            return Trial.of(run, trial_rows(shape, {}))
+    return Trial.of(run, trial_rows(shapes[-1], {}))
+
+
+def _traced(module: nn.Module, row: Tensor) -> Traced | str:
+    """The module's traced output, or why there is none."""
+    try:
+        with _evaluating(module), _quiet(), torch.inference_mode(False):
+            program = torch.export.export(module, (_as_input(row, module),), strict=False)
+            # With an empty table this only replaces in-place ops and writes through views.
+            program = program.run_decompositions({})
+    except Exception as cause:
+        first_line = str(cause).strip().partition("\n")[0]
+        return f"a module that torch.export cannot trace ({first_line:.200})"
+    try:
+        y = trace(program, _own_tensors(module), tuple(row.shape[1:]))
+    except NoRuleError as reason:
+        return f"an op {reason}"
+    return y or "a module whose traced output does not depend on its input"
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """torch.export warns of its own internals, and prints the partial graph when it fails."""
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
+        yield

@@ -1,0 +1,314 @@
+"""How each ATen op becomes ops of ours. A rule has the op's own parameters, with their names and defaults."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pushforward.arrays import Shape
+from pushforward.errors import ModelError
+from pushforward.frontends.tracing import activations, arithmetic, indexing, layers, windows
+from pushforward.frontends.tracing.arithmetic import Operand, scaled
+from pushforward.frontends.tracing.constants import present
+from pushforward.frontends.tracing.tracer import NoRuleError, Traced, Value
+from pushforward.frontends.tracing.windows import Window
+
+Lengths = Sequence[int] | int
+
+# Ops that keep the entries in order.
+RESHAPES = {
+    *("view", "_unsafe_view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze"),
+    *("clone", "alias", "detach", "contiguous"),
+}
+# Ops that copy entries of their first argument.
+MOVES = {
+    *("permute", "transpose", "t", "movedim", "slice", "select", "narrow", "expand", "repeat", "tile"),
+    *("flip", "roll", "split", "split_with_sizes", "chunk", "unbind", "index", "index_select", "gather"),
+    *("repeat_interleave", "unfold", "im2col", "diagonal", "tril", "triu", "channel_shuffle"),
+    *("pixel_shuffle", "pixel_unshuffle", "upsample_nearest1d", "upsample_nearest2d"),
+    *("reflection_pad1d", "reflection_pad2d", "replication_pad1d", "replication_pad2d"),
+}
+# Ops that copy entries of their first two arguments; writes through a view become these.
+SCATTERS = {"slice_scatter", "select_scatter", "copy"}
+# Ops that read only the shape of their first argument.
+LIKES = {
+    "zeros_like",
+    "ones_like",
+    "full_like",
+    "empty_like",
+    "new_zeros",
+    "new_ones",
+    "new_full",
+    "new_empty",
+}
+
+# Beyond this threshold, softplus and the identity differ by less than 3e-9.
+_SOFTPLUS_THRESHOLD = 20
+
+
+def _each(lengths: Lengths, rank: int) -> Shape:
+    given = (lengths,) if isinstance(lengths, int) else tuple(lengths)
+    return given * rank if len(given) == 1 else given
+
+
+def _window(size: Lengths, stride: Lengths, padding: Lengths, dilation: Lengths, rank: int) -> Window:
+    margins = tuple((margin, margin) for margin in _each(padding, rank))
+    return Window(_each(size, rank), _each(stride or size, rank), margins, _each(dilation, rank))
+
+
+def _convolve(
+    x: Traced,
+    weight: Value,
+    bias: Value | None = None,
+    stride: Lengths = 1,
+    padding: Lengths | str = 0,
+    dilation: Lengths = 1,
+    groups: int = 1,
+) -> Traced:
+    size = tuple(weight.shape[2:])
+    window = _window(size, stride, 0 if isinstance(padding, str) else padding, dilation, len(size))
+    layers.fixed(weight, bias)
+    return windows.convolve(
+        x, weight, bias, window.padded_to_same(x) if padding == "same" else window, groups
+    )
+
+
+def _convolve_transposed(
+    x: Traced,
+    weight: Value,
+    bias: Value | None = None,
+    stride: Lengths = 1,
+    padding: Lengths = 0,
+    output_padding: Lengths = 0,
+    groups: int = 1,
+    dilation: Lengths = 1,
+) -> Traced:
+    size = tuple(weight.shape[2:])
+    window = _window(size, stride, padding, dilation, len(size))
+    layers.fixed(weight, bias)
+    return windows.convolve_transposed(x, weight, bias, window, groups, _each(output_padding, len(size)))
+
+
+def _max_pool(
+    rank: int,
+    x: Traced,
+    size: Lengths,
+    stride: Lengths = (),
+    padding: Lengths = 0,
+    dilation: Lengths = 1,
+    ceil_mode: bool = False,
+) -> Traced:
+    return windows.max_pool(x, _window(size, stride, padding, dilation, rank), ceil_mode)
+
+
+def _average_pool(
+    rank: int,
+    x: Traced,
+    size: Lengths,
+    stride: Lengths = (),
+    padding: Lengths = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Traced:
+    if divisor_override is not None:
+        raise NoRuleError("with a divisor")
+    return windows.average_pool(x, _window(size, stride, padding, 1, rank), ceil_mode, count_include_pad)
+
+
+def _adaptive_max_pool(x: Traced, output: Sequence[int]) -> list[Traced]:
+    if (window := windows.even_window(x, output)) is None:
+        raise NoRuleError("with uneven windows")
+    return [windows.max_pool(x, window, False)]
+
+
+def _interpolate(x: Traced, size: Sequence[int] | None, align_corners: bool, factors: Any = None) -> Traced:
+    """Linear interpolation in several dimensions is that of each axis in turn."""
+    for k in range(len(x.shape) - 2):
+        target = (size[k], None) if size else (None, factors[k])
+        x = windows.along_axis(x, 2 + k, partial(_interpolate_signals, *target, align_corners))
+    return x
+
+
+def _interpolate_signals(
+    size: int | None, factor: float | None, align_corners: bool, signals: Tensor
+) -> Tensor:
+    return functional.interpolate(signals[None], size, factor, "linear", align_corners)[0]
+
+
+def _pad(x: Traced, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Traced:
+    return indexing.rearrange(lambda numbers: [functional.pad(numbers, list(pad), mode)], x, fill=value or 0)[
+        0
+    ]
+
+
+def _stack(xs: Sequence[Value], dim: int = 0) -> Traced:
+    return indexing.rearrange(lambda *numbers: [torch.stack(numbers, dim)], *xs)[0]
+
+
+def _where(condition: Value, a: Operand, b: Operand) -> Traced:
+    return indexing.choose(condition if isinstance(condition, Traced) else present(condition).cpu(), a, b)
+
+
+def _divide(a: Operand, b: Operand, rounding_mode: str | None = None) -> Traced:
+    if rounding_mode is not None:
+        raise NoRuleError("with rounding")
+    return arithmetic.divide(a, b)
+
+
+def _convert(x: Traced, dtype: torch.dtype | None = None, **_: Any) -> Traced:
+    if dtype is not None and not dtype.is_floating_point:
+        raise NoRuleError(f"to {dtype}")
+    return x
+
+
+def _softplus(x: Traced, beta: float = 1.0, threshold: float = 20) -> Traced:
+    if threshold < _SOFTPLUS_THRESHOLD or beta <= 0:
+        raise NoRuleError("with a low threshold or a negative beta")
+    return activations.smooth("softplus", x, beta)
+
+
+def _softmax(log: bool, x: Traced, dim: int, dtype: Any = None) -> Traced:
+    return layers.softmax(x, dim, log)
+
+
+def _reduce(mean: bool, x: Traced, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Traced:
+    return layers.reduce(x, dim, keepdim, mean)
+
+
+def _extreme(
+    pairwise: Callable[..., Traced],
+    over_axes: Callable[..., Traced],
+    x: Any,
+    dim: Any = None,
+    keepdim: bool = False,
+) -> Traced | list[Traced]:
+    """`max(x)`, `max(x, dim)`, which also gives indices, and `max(x, other)`."""
+    if isinstance(dim, int):
+        return [over_axes(x, [dim], keepdim)]
+    return over_axes(x, None, False) if dim is None else pairwise(x, dim)
+
+
+def _stored_batch_norm(
+    x: Traced,
+    gain: Value | None,
+    bias: Value | None,
+    mean: Value,
+    variance: Value,
+    momentum: float,
+    eps: float,
+) -> list[Traced]:
+    return [layers.batch_norm(x, gain, bias, mean, variance, eps)]
+
+
+def _training_batch_norm(x: Traced, *_: Any) -> Traced:
+    raise ModelError(
+        f"{x.tracer.describe()} normalises by the statistics of each batch, so a row has no output of its own. "
+        "Use a batch norm with running statistics, in evaluation mode."
+    )
+
+
+def _layer_norm(
+    x: Traced, shape: Sequence[int], gain: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True
+) -> Traced:
+    return layers.layer_norm(x, len(shape), gain, bias, eps)
+
+
+def _group_norm(
+    x: Traced, groups: int, gain: Any = None, bias: Any = None, eps: float = 1e-5, cudnn: bool = True
+) -> Traced:
+    return layers.group_norm(x, groups, gain, bias, eps)
+
+
+def _instance_norm(
+    x: Traced,
+    gain: Any,
+    bias: Any,
+    mean: Any,
+    variance: Any,
+    own: bool,
+    momentum: float,
+    eps: float,
+    cudnn: bool,
+) -> Traced:
+    if own:
+        return layers.group_norm(x, x.shape[1], gain, bias, eps)
+    return layers.batch_norm(x, gain, bias, mean, variance, eps)
+
+
+def _gated(x: Traced, dim: int = -1) -> Traced:
+    value, gate = (x.showing(half) for half in x.entries.chunk(2, dim))
+    return arithmetic.multiply(value, activations.smooth("sigmoid", gate))
+
+
+RULES: dict[str, Callable[..., Traced | Sequence[Traced]]] = {
+    **activations.PLAIN,
+    **{
+        name: partial(arithmetic.without_rule, getattr(torch, name))
+        for name in ("erf", "sqrt", "log", "log1p", "gt", "ge", "lt", "le")
+    },
+    "_to_copy": _convert,
+    "pad": _pad,
+    "constant_pad_nd": lambda x, pad, value=0.0: _pad(x, pad, value=value),
+    "cat": lambda xs, dim=0: indexing.concatenate(xs, dim),
+    "stack": _stack,
+    "where": _where,
+    "masked_fill": lambda x, mask, value: _where(mask, value, x),
+    "add": arithmetic.add,
+    "sub": arithmetic.subtract,
+    "rsub": lambda a, b, alpha=1.0: arithmetic.subtract(b, a, alpha),
+    "mul": arithmetic.multiply,
+    "div": _divide,
+    "reciprocal": partial(arithmetic.divide, 1.0),
+    "pow": arithmetic.power,
+    "square": lambda x: arithmetic.power(x, 2),
+    "maximum": arithmetic.maximum,
+    "minimum": arithmetic.minimum,
+    "clamp": lambda x, min=None, max=None: arithmetic.clip(x, min, max),
+    "clip": lambda x, min=None, max=None: arithmetic.clip(x, min, max),
+    "clamp_min": arithmetic.maximum,
+    "clamp_max": arithmetic.minimum,
+    "hardtanh": lambda x, low=-1.0, high=1.0: arithmetic.clip(x, low, high),
+    "relu6": lambda x: arithmetic.clip(x, 0.0, 6.0),
+    "leaky_relu": lambda x, slope=0.01: arithmetic.leaky(x, slope),
+    "prelu": lambda x, slopes: arithmetic.leaky(x, layers.per_channel(*layers.fixed(slopes), x)),
+    "elu": activations.elu,
+    "celu": activations.celu,
+    "selu": lambda x: activations.elu(x, activations.SELU_ALPHA, activations.SELU_GAIN),
+    "gelu": activations.gelu,
+    "silu": partial(activations.smooth, "silu"),
+    "softplus": _softplus,
+    "expm1": lambda x: scaled(activations.smooth("exp", x), shift=-1.0),
+    "log_sigmoid": lambda x: scaled(_softplus(scaled(x, -1.0)), -1.0),
+    "hardsigmoid": activations.hard_sigmoid,
+    "glu": _gated,
+    "softmax": partial(_softmax, False),
+    "_softmax": partial(_softmax, False),
+    "log_softmax": partial(_softmax, True),
+    "_log_softmax": partial(_softmax, True),
+    "linear": layers.linear,
+    **dict.fromkeys(("matmul", "mm", "mv", "dot", "bmm"), layers.matmul),
+    "addmm": lambda c, a, b, beta=1.0, alpha=1.0: layers.gemm(a, b, c, alpha, beta),
+    **dict.fromkeys(("conv1d", "conv2d"), _convolve),
+    **dict.fromkeys(("conv_transpose1d", "conv_transpose2d"), _convolve_transposed),
+    **{f"max_pool{rank}d": partial(_max_pool, rank) for rank in (1, 2)},
+    **{f"avg_pool{rank}d": partial(_average_pool, rank) for rank in (1, 2)},
+    **dict.fromkeys(("adaptive_avg_pool1d", "adaptive_avg_pool2d"), windows.adaptive_average_pool),
+    **dict.fromkeys(("adaptive_max_pool1d", "adaptive_max_pool2d"), _adaptive_max_pool),
+    **dict.fromkeys(("upsample_linear1d", "upsample_bilinear2d"), _interpolate),
+    "sum": partial(_reduce, False),
+    "mean": partial(_reduce, True),
+    "amax": lambda x, dim=(), keepdim=False: layers.reduce_max(x, dim, keepdim),
+    "amin": lambda x, dim=(), keepdim=False: layers.reduce_min(x, dim, keepdim),
+    "max": partial(_extreme, arithmetic.maximum, layers.reduce_max),
+    "min": partial(_extreme, arithmetic.minimum, layers.reduce_min),
+    "_native_batch_norm_legit_no_training": _stored_batch_norm,
+    "_native_batch_norm_legit": _training_batch_norm,
+    "_native_batch_norm_legit_functional": _training_batch_norm,
+    "layer_norm": _layer_norm,
+    "group_norm": _group_norm,
+    "instance_norm": _instance_norm,
+}

@@ -1,0 +1,107 @@
+"""The walk through an exported program: ops on the input are traced, and those on parameters stay live."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+
+from pushforward.arrays import Shape
+from pushforward.frontends.pytorch.rules import LIKES, MOVES, RESHAPES, RULES, SCATTERS
+from pushforward.frontends.tracing.constants import derive, follow, found_in, present
+from pushforward.frontends.tracing.indexing import flatten_and_join, rearrange
+from pushforward.frontends.tracing.tracer import NoRuleError, Traced, Tracer
+
+
+def trace(program: ExportedProgram, own_tensors: Mapping[str, Tensor], shape: Shape) -> Traced | None:
+    """The outputs of a functional program for one row, flattened and joined; None if none depends on it."""
+    tracer = Tracer(shape)
+    specs = {spec.arg.name: spec for spec in program.graph_signature.input_specs}
+    values: dict[fx.Node, Any] = {}
+    *nodes, last = program.graph.nodes
+    for node in nodes:
+        if node.op == "placeholder":
+            spec = specs[node.name]
+            is_row = spec.kind == InputKind.USER_INPUT
+            values[node] = (
+                tracer.input.reshape((1, *shape)) if is_row else _weight(program, own_tensors, spec.target)
+            )
+        elif node.users:
+            values[node] = _visit(tracer, node, *fx.node.map_arg((node.args, node.kwargs), values.get))
+    kinds = (spec.kind for spec in program.graph_signature.output_specs)
+    answers = [y for y, kind in zip(last.args[0], kinds, strict=True) if kind == OutputKind.USER_OUTPUT]
+    outputs = [values[y] for y in answers if isinstance(y, fx.Node) and y.meta["val"].is_floating_point()]
+    return flatten_and_join(outputs) if found_in(outputs, Traced) else None
+
+
+def _weight(program: ExportedProgram, own_tensors: Mapping[str, Tensor], target: Any) -> Any:
+    if target in own_tensors:
+        return follow(own_tensors[target])
+    value = program.constants.get(target)
+    return follow(value) if isinstance(value, Tensor) and value.requires_grad else value
+
+
+def _visit(tracer: Tracer, node: fx.Node, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    if node.target is operator.getitem:
+        return derive(operator.getitem, *arguments) if callable(arguments[0]) else arguments[0][arguments[1]]
+    full_name, options = str(node.target), dict(options)
+    is_aten = full_name.startswith("aten.")
+    name = full_name.split(".")[1] if is_aten else getattr(node.target, "__name__", full_name)
+    tracer.kind, tracer.name = name, node.name
+    sources = found_in([arguments, options], Traced)
+    if is_aten and not sources:
+        return derive(_call, full_name, arguments, options)
+    example, results, detail = node.meta.get("val"), [], ""
+    try:
+        if is_aten:
+            if name in LIKES:
+                return _call(full_name, [_zeros_like(node.args[0].meta["val"]), *arguments[1:]], options)  # type: ignore[union-attr]
+            results = found_in(_apply(name, full_name, arguments, options, example), Traced)
+            detail = "with indices"
+    except NoRuleError as reason:
+        detail = str(reason)
+    examples = example if isinstance(example, list | tuple) else [example]
+    for other in examples[len(results) :]:
+        results.append(
+            tracer.missing(tracer.describe(detail), _static_shape(other), sources or [tracer.input])
+        )
+    return results if isinstance(example, list | tuple) else results[0]
+
+
+def _apply(name: str, full_name: str, arguments: Sequence[Any], options: dict[str, Any], example: Any) -> Any:
+    if name in RESHAPES:
+        return arguments[0].reshape(example.shape)
+    if name in MOVES or name in SCATTERS:
+        count = 2 if name in SCATTERS else 1
+        if found_in([arguments[count:], options], Traced):
+            raise NoRuleError("at uncertain positions")
+        settings = fx.node.map_aggregate(present(arguments[count:]), _on_cpu)
+        return rearrange(
+            lambda *xs: found_in(_call(full_name, [*xs, *settings], options), Tensor), *arguments[:count]
+        )  # type: ignore[misc]
+    if name not in RULES:
+        raise NoRuleError
+    return RULES[name](*arguments, **options)
+
+
+def _call(full_name: str, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """An ATen op by its name, since the op itself cannot be pickled."""
+    return operator.attrgetter(full_name)(torch.ops)(*arguments, **options)
+
+
+def _zeros_like(example: Tensor) -> Tensor:
+    return torch.zeros(example.shape, dtype=example.dtype, device=example.device)
+
+
+def _on_cpu(value: Any) -> Any:
+    return value.cpu() if isinstance(value, Tensor) else value
+
+
+def _static_shape(example: Any) -> Shape:
+    shape = tuple(getattr(example, "shape", ()))
+    if not all(isinstance(length, int) for length in shape):
+        raise NoRuleError("whose shape depends on the input's values")
+    return shape

@@ -1,0 +1,132 @@
+"""A source model as a function: the judge of every imported graph, and the stand-in for one we cannot build."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pushforward.arrays import Shape
+from pushforward.errors import ModelError
+from pushforward.frontends.tracing.indexing import category_codes, is_numeric
+from pushforward.frontends.tracing.tracer import Traced
+from pushforward.graph import ops
+from pushforward.graph.network import Network, Node, Outputs
+
+# Maps rows [rows, *input shape] to [rows, outputs], in the model's own precision.
+Run: TypeAlias = Callable[[Tensor], Tensor]
+Categories: TypeAlias = Mapping[int, tuple[Any, ...]]
+
+_DISAGREEMENT = "a model whose imported graph does not reproduce its output"
+
+
+@dataclass(frozen=True)
+class RowByRow:
+    """Runs a model that cannot be trusted with a batch."""
+
+    run: Run
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.cat([self.run(row) for row in x.split(1)])
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Rows `x`, and the outputs `y` that the model's own runtime gives for each alone."""
+
+    run: Run
+    x: Tensor
+    y: Tensor
+
+    @classmethod
+    def of(cls, run: Run, x: Tensor) -> "Trial":
+        trial = cls(run, x, RowByRow(run)(x))
+        if trial.y.shape[1] == 0:
+            raise ModelError("The model gives an empty output. Check its input shape.")
+        if not trial.matches(RowByRow(run)(x)):
+            raise ModelError(
+                "The model gives different outputs for the same input. Remove its random or stateful "
+                "layers, such as dropout that stays on in evaluation, or make that noise one of its inputs."
+            )
+        return trial
+
+    def matches(self, y: Tensor, noise: Tensor | float = 0.0) -> bool:
+        """Whether y is the model's output up to `noise` and round-off, wherever that output is finite."""
+        if y.shape != self.y.shape:
+            return False
+        finite, expected = self.y.isfinite(), self.y.double()
+        relative = max(torch.finfo(self.y.dtype).eps ** 0.5, 1e-5)
+        allowed = relative * expected.where(finite, 0).abs().amax(1, keepdim=True) + noise + 1e-30
+        return bool(((y - expected).abs() <= allowed)[finite].all())
+
+    def confirms(self, net: Network) -> bool:
+        with torch.no_grad():
+            y = net.forward(self.x)
+            # Where sums cancel, the model's own round-off is large; ours in float32 measures it.
+            return self.matches(y) or self.matches(y, 30 * (net.forward(self.x.float()) - y).abs().max())
+
+    def takes_batches(self) -> bool:
+        try:
+            return self.matches(self.run(self.x))
+        except ModelError:
+            return False
+
+    def gives_probabilities(self) -> bool:
+        rows = self.y[self.y.isfinite().all(1)].double()
+        return rows.numel() > len(rows) and bool((rows >= 0).all() and (rows.sum(1) - 1).abs().max() < 1e-5)
+
+
+def trial_rows(shape: Shape, categories: Categories, whole: np.ndarray | bool = False) -> Tensor:
+    """A few fixed rows, with a valid code in each categorical column and 0 or 1 where `whole` is true."""
+    rng = np.random.default_rng(0)
+    size = int(np.prod(shape))
+    rows = np.stack([rng.uniform(size=size), rng.normal(size=size), 4 * rng.normal(size=size)])
+    rows = np.where(whole, rows > 0.5, rows)
+    for column, labels in categories.items():
+        rows[:, column] = rng.choice(category_codes(labels), len(rows))
+    return torch.from_numpy(rows).reshape(-1, *shape)
+
+
+def decoded(codes: np.ndarray, labels: tuple[Any, ...]) -> np.ndarray:
+    """The labels that a network's codes stand for."""
+    if is_numeric(labels):
+        return codes
+    if not np.isin(codes, np.arange(len(labels))).all():
+        raise ModelError(f"A categorical input must be the position of one of its labels {labels}.")
+    return np.array(labels, dtype=object)[codes.astype(int)]
+
+
+def checked_graph(y: Traced, trial: Trial, live: bool = False) -> Network | tuple[str, ...]:
+    """The network that computes y, if it is complete and agrees with the trial; else what stands in the way."""
+    if unsupported := y.tracer.unsupported(y):
+        return unsupported
+    net = y.tracer.finish(y, live)
+    return net if trial.confirms(net) else (_DISAGREEMENT,)
+
+
+def foreign_network(
+    trial: Trial, unsupported: tuple[str, ...], categories: Categories, may_hide_head: bool = False
+) -> Network:
+    """The network that hands every row to the model's own runtime."""
+    probabilities, size = trial.gives_probabilities(), trial.y.shape[1]
+    run = trial.run if trial.takes_batches() else RowByRow(trial.run)
+    op = ops.Foreign(run, unsupported, may_hide_head or probabilities)
+    nodes = Node("input", ops.Input(), (), tuple(trial.x.shape[1:])), Node("model", op, (0,), (size,))
+    return Network(nodes, Outputs(size, probabilities=probabilities), categories=categories)
+
+
+def named(net: Network, features: Any = None, outputs: Any = None, classes: Any = None) -> Network:
+    """The network with names for its features, outputs and classes, where there are any."""
+    size = net.outputs.size
+    counts = {"feature names": {net.input_size}, "output names": {size}, "classes": {size, max(size, 2)}}
+    for (what, allowed), names in zip(counts.items(), (features, outputs, classes), strict=True):
+        if names is not None and (len(names) not in allowed or len(set(names)) < len(names)):
+            raise ModelError(
+                f"The model lists the {what} {list(names)!r:.300}, but needs {max(allowed)} distinct ones. "
+                "Correct its metadata."
+            )
+    features, outputs = (None if names is None else tuple(map(str, names)) for names in (features, outputs))
+    meaning = replace(net.outputs, names=outputs, classes=None if classes is None else tuple(classes))
+    return replace(net, feature_names=features, outputs=meaning)

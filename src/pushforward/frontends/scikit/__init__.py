@@ -1,0 +1,1 @@
+"""Fitted scikit-learn estimators, read from their public attributes."""

@@ -1,0 +1,1 @@
+"""The construction of a graph from tensor operations, shared by every reader."""

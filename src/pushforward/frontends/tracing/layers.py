@@ -1,0 +1,141 @@
+"""Matrix products, reductions and normalisations of traced tensors."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pushforward.frontends.tracing.arithmetic import add, multiply, scaled
+from pushforward.frontends.tracing.constants import Constant, constant, derive, found_in
+from pushforward.frontends.tracing.indexing import permute
+from pushforward.frontends.tracing.tracer import NoRuleError, Traced, Value
+from pushforward.graph import ops
+
+
+def fixed(*weights: Value | None) -> list[Constant | None]:
+    """A layer's weights, which must not depend on the input."""
+    if found_in(weights, Traced):
+        raise NoRuleError("with uncertain weights")
+    return [None if weight is None else constant(weight) for weight in weights]
+
+
+def linear(x: Value, weight: Value, bias: Value | None = None) -> Traced:
+    """`x @ weight.T + bias`."""
+    if not isinstance(x, Traced) or isinstance(weight, Traced) or len(weight.shape) != 2:
+        y = matmul(x, transposed(weight))
+    elif isinstance(bias, Traced) or (bias is not None and tuple(bias.shape) != tuple(weight.shape[:1])):
+        y = linear(x, weight)
+    else:
+        return x.tracer.apply(ops.Dense(constant(weight), *fixed(bias)), x)
+    return y if bias is None else add(y, bias)
+
+
+def matmul(a: Value, b: Value) -> Traced:
+    """NumPy's product of a traced tensor and one constant matrix or vector, in either order."""
+    if isinstance(a, Traced) and isinstance(b, Traced):
+        raise NoRuleError("of two uncertain tensors")
+    if not isinstance(a, Traced):
+        y = matmul(transposed(b), transposed(a))
+        return transposed(y) if min(len(a.shape), len(b.shape)) > 1 else y  # type: ignore[return-value]
+    if math.prod(b.shape[:-2]) != 1:
+        raise NoRuleError("with a stack of matrices")
+    if len(b.shape) == 1:
+        return linear(a, derive(torch.reshape, b, (1, -1))).reshape(a.shape[:-1])
+    y = linear(a, transposed(derive(torch.reshape, b, tuple(b.shape[-2:]))))
+    extra_axes = len(b.shape) - max(len(a.shape), 2)
+    return y.reshape((1,) * extra_axes + y.shape)
+
+
+def gemm(a: Value, b: Value, c: Value | None, alpha: float, beta: float) -> Traced:
+    """`alpha * a @ b + beta * c`."""
+    y = scaled(matmul(a, b), alpha)
+    return y if c is None else add(y, c, beta)
+
+
+def transposed(x: Value) -> Value:
+    """x with its last two axes swapped; a vector stays as it is."""
+    if len(x.shape) < 2:
+        return x
+    return x.showing(x.entries.mT) if isinstance(x, Traced) else derive(_transposed, x)
+
+
+def reduce(x: Traced, axes: Sequence[int] | None, keep: bool, mean: bool) -> Traced:
+    """The sum or mean over `axes`; none means all."""
+    chosen = _from_end(x, axes)
+    long = tuple(axis for axis in chosen if x.shape[axis] > 1)
+    y = x.tracer.apply(ops.Reduce(long, mean), x, rank=-long[0]) if long else x
+    return y.reshape(_reduced_shape(x, chosen, keep))
+
+
+def reduce_max(x: Traced, axes: Sequence[int] | None, keep: bool) -> Traced:
+    chosen = _from_end(x, axes)
+    others = [axis for axis in range(-len(x.shape), 0) if axis not in chosen]
+    count = math.prod(x.shape[axis] for axis in chosen)
+    groups = permute(x, [*others, *chosen]).reshape((x.size // count, count))
+    y = x.tracer.apply(ops.MaxPool((count,), (count,), ((0, 0),), (1,)), groups)
+    return y.reshape(_reduced_shape(x, chosen, keep))
+
+
+def reduce_min(x: Traced, axes: Sequence[int] | None, keep: bool) -> Traced:
+    return scaled(reduce_max(scaled(x, -1.0), axes, keep), -1.0)
+
+
+def softmax(x: Traced, axis: int, log: bool) -> Traced:
+    (axis,) = _from_end(x, [axis])
+    return x.tracer.apply(ops.Softmax(axis, log), x, rank=-axis)
+
+
+def batch_norm(
+    x: Traced, gain: Value | None, bias: Value | None, mean: Value, variance: Value, epsilon: float
+) -> Traced:
+    """Normalisation of the channels, on axis 1, by stored statistics."""
+    gain, bias, *statistics = fixed(gain, bias, mean, variance)
+    scale = derive(_norm_scale, gain, statistics[1], epsilon)
+    shift = derive(_norm_shift, bias, statistics[0], scale)
+    return scaled(x, per_channel(scale, x), per_channel(shift, x))
+
+
+def layer_norm(x: Traced, rank: int, gain: Value | None, bias: Value | None, epsilon: float) -> Traced:
+    return _gain_and_bias(x.tracer.apply(ops.LayerNorm(rank, epsilon), x, rank=rank), gain, bias)
+
+
+def group_norm(x: Traced, groups: int, gain: Value | None, bias: Value | None, epsilon: float) -> Traced:
+    grouped = x.reshape((x.shape[0], groups, x.size // (x.shape[0] * groups)))
+    y = layer_norm(grouped, 1, None, None, epsilon).reshape(x.shape)
+    return _gain_and_bias(y, *(None if term is None else per_channel(term, x) for term in fixed(gain, bias)))
+
+
+def per_channel(weight: Constant, x: Traced) -> Constant:
+    """One value for each channel, shaped to broadcast to x [batch, channels, ...]."""
+    return derive(torch.reshape, weight, (-1, *[1] * (len(x.shape) - 2)))
+
+
+def _gain_and_bias(x: Traced, gain: Value | None, bias: Value | None) -> Traced:
+    if not isinstance(gain, Traced) and not isinstance(bias, Traced):
+        return scaled(x, gain, bias)
+    x = x if gain is None else multiply(x, gain)
+    return x if bias is None else add(x, bias)
+
+
+def _from_end(x: Traced, axes: Sequence[int] | None) -> list[int]:
+    rank = len(x.shape)
+    return sorted({axis % rank - rank for axis in axes or range(rank)})
+
+
+def _reduced_shape(x: Traced, axes: Sequence[int], keep: bool) -> list[int]:
+    lengths = enumerate(x.shape, -len(x.shape))
+    return [1 if axis in axes else length for axis, length in lengths if keep or axis not in axes]
+
+
+def _transposed(x: Tensor) -> Tensor:
+    return x.mT.contiguous()
+
+
+def _norm_scale(gain: Tensor | None, variance: Tensor, epsilon: float) -> Tensor:
+    scale = (variance + epsilon).rsqrt()
+    return scale if gain is None else gain * scale
+
+
+def _norm_shift(bias: Tensor | None, mean: Tensor, scale: Tensor) -> Tensor:
+    return -mean * scale if bias is None else bias - mean * scale

@@ -1,0 +1,185 @@
+"""Tensors that depend on the input, and the graph that grows as a reader computes with them.
+
+A reader follows the source model on a single row, in the source's own shapes, batch axis included. Reshaping
+and indexing only change a view; a node is added when an op needs its operand laid out. So the transposes that
+exporters wrap around layers cancel, and a perceptron comes out as dense layers and activations alone.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from pushforward.arrays import Shape
+from pushforward.errors import ModelError
+from pushforward.frontends.tracing.constants import Constant
+from pushforward.graph import ops
+from pushforward.graph.builder import GraphBuilder
+from pushforward.graph.folding import fold
+from pushforward.graph.network import Network, Node
+from pushforward.graph.passes import prune
+
+MAX_ENTRIES = 2**26
+
+
+class NoRuleError(Exception):
+    """The graph has no ops for this use of a source's op. The message, if any, says what is particular."""
+
+
+@dataclass(frozen=True, eq=False)
+class Missing(ops.Op):
+    """Stands for an op that we lack, so that reading can go on and find the others.
+
+    An elementwise one keeps its `function`, as it may turn out to be part of an activation that we have.
+    """
+
+    description: str
+    function: Callable[..., Tensor] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    """A view of the node at `position`: its entries in order, or those at the flat `index` (-1 gives zero)."""
+
+    tracer: "Tracer"
+    position: int
+    shape: Shape
+    index: Tensor | None = None
+
+    @property
+    def node(self) -> Node:
+        return self.tracer.nodes[self.position]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def entries(self) -> Tensor:
+        """For each entry, in this shape, its position in the flattened node."""
+        return (torch.arange(self.size) if self.index is None else self.index).reshape(self.shape)
+
+    @cached_property
+    def is_whole(self) -> bool:
+        """Whether the view shows each entry of the node exactly once."""
+        return self.index is None or torch.equal(self.index.sort().values, torch.arange(self.node.size))
+
+    def reshape(self, shape: Sequence[int]) -> "Traced":
+        if math.prod(shape) != self.size:
+            raise ValueError(f"a tensor of shape {self.shape} cannot take the shape {tuple(shape)}")
+        return self if tuple(shape) == self.shape else replace(self, shape=tuple(shape))
+
+    def showing(self, entries: Tensor) -> "Traced":
+        """Another view of the same node."""
+        index = entries.flatten()
+        in_order = len(index) == self.node.size and torch.equal(index, torch.arange(len(index)))
+        return replace(self, shape=tuple(entries.shape), index=None if in_order else index)
+
+
+Value: TypeAlias = Traced | Constant
+
+
+def check_size(shape: Sequence[int], what: str) -> None:
+    if math.prod(max(length, 1) for length in shape) > MAX_ENTRIES:
+        raise ModelError(
+            f"{what} has shape {tuple(shape)}, past the limit of {MAX_ENTRIES:,} entries in one tensor. "
+            "Check the model's shapes, or use a smaller input."
+        )
+
+
+def trimmed(shape: Sequence[int], rank: int = 1) -> Shape:
+    """The shape without leading axes of length one, but with at least `rank` axes."""
+    shape = (1,) * rank + tuple(shape)
+    while len(shape) > rank and shape[0] == 1:
+        shape = shape[1:]
+    return shape
+
+
+class Tracer:
+    """The graph so far.
+
+    Attributes:
+        kind, name: The source's op and node that the reader has reached; new nodes are named after them.
+        categories: The labels of the inputs that were found to be categorical.
+    """
+
+    def __init__(self, input_shape: Shape) -> None:
+        check_size(input_shape, "The input")
+        self.builder = GraphBuilder(input_shape)
+        self.nodes = self.builder.nodes
+        self.input = Traced(self, 0, input_shape)
+        self.kind = self.name = ""
+        self.categories: dict[int, tuple[Any, ...]] = {}
+        self._placed: dict[tuple[Traced, Shape], int] = {}
+
+    def add(self, op: ops.Op, *inputs: int) -> int:
+        if isinstance(op, Missing):
+            self.nodes.append(Node(self.name, op, inputs, self.nodes[inputs[0]].shape))
+            return len(self.nodes) - 1
+        return self.builder.add(op, *inputs, name=self.name)
+
+    def place(self, x: Traced, rank: int = 1) -> int:
+        """The position of a node that holds x in its own shape, trimmed to at least `rank` axes."""
+        shape = trimmed(x.shape, rank)
+        if x.size == 0:
+            raise NoRuleError("of an empty tensor")
+        if x.index is None and x.node.shape == shape:
+            return x.position
+        if (x, shape) not in self._placed:
+            op = ops.Reshape(shape) if x.index is None else ops.Gather(x.index.reshape(shape))
+            self._placed[x, shape] = self.add(op, x.position)
+        return self._placed[x, shape]
+
+    def apply(self, op: ops.Op, *xs: Traced, rank: int = 1) -> Traced:
+        """An op that works on the last `rank` axes and keeps the number of axes."""
+        position = self.add(op, *(self.place(x, rank) for x in xs))
+        return Traced(self, position, trimmed(self.nodes[position].shape, len(xs[0].shape)))
+
+    def elementwise(self, op: ops.Op, *xs: Traced) -> Traced:
+        """An op that treats all entries alike, on operands of one shape. Their view is kept if they share it."""
+        first = xs[0]
+        if first.is_whole and all(_same_layout(first, x) for x in xs[1:]):
+            return replace(first, position=self.add(op, *(x.position for x in xs)))
+        return self.apply(op, *xs)
+
+    def describe(self, detail: str = "") -> str:
+        return " ".join(filter(None, [self.kind, detail, f"(node {self.name!r})"]))
+
+    def missing(self, description: str, shape: Sequence[int], sources: Sequence[Traced]) -> Traced:
+        """A stand-in for the result of an op that we lack."""
+        inputs = tuple(x.position for x in sources)
+        self.nodes.append(Node(self.name, Missing(description), inputs, trimmed(shape)))
+        return Traced(self, len(self.nodes) - 1, tuple(shape))
+
+    def unsupported(self, y: Traced) -> tuple[str, ...]:
+        """Every op that we lack and that y depends on."""
+        found = (
+            node.op.description for node in prune(self.nodes, y.position) if isinstance(node.op, Missing)
+        )
+        return tuple(dict.fromkeys(filter(None, found)))
+
+    def finish(self, y: Traced, live: bool = False) -> Network:
+        """The network that computes y."""
+        net = self.builder.finish(y.position if y.index is None else self.place(y), live=live)
+        for node in net.nodes:
+            _check_weights(node)
+        return replace(net, nodes=fold(net.nodes), categories=self.categories)
+
+
+def _same_layout(a: Traced, b: Traced) -> bool:
+    if a.node.shape != b.node.shape or a.index is None or b.index is None:
+        return a.node.shape == b.node.shape and a.index is b.index
+    return torch.equal(a.index, b.index)
+
+
+def _check_weights(node: Node) -> None:
+    for weight in ops.weights(node.op).values():
+        if not (weight() if callable(weight) else weight).isfinite().all():
+            raise ModelError(
+                f"The weights of node {node.name!r} hold NaN or infinite values. "
+                "Training may have diverged; train or export the model again."
+            )
