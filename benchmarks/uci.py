@@ -1,0 +1,211 @@
+"""UCI regression on the standard splits, with all splits of a set trained as one batched model.
+
+    python -m benchmarks.uci [--activations relu gelu tanh] [--depths 1 2] [--full]
+
+Finished runs are kept, so the command resumes where it stopped.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.preprocessing import StandardScaler
+
+from benchmarks.checkpoints import Record, command_line, print_table, resume, use_one_thread
+from benchmarks.harness import data_folder
+from pushforward.nn.likelihoods import HeteroscedasticGaussian
+from pushforward.nn.perceptron import perceptron
+from pushforward.nn.priors import EmpiricalBayesPrior
+from pushforward.nn.training import Rows, Schedule, VariationalModel, train
+
+
+class Benchmark(NamedTuple):
+    """How a set is trained, and its published figures.
+
+    DVI is from Wu et al. (2019), Table 2; PBP and dropout are from Gal and Ghahramani (2016), Table 1.
+    """
+
+    steps: int
+    batch_size: int
+    dvi: tuple[float, float]
+    pbp_and_dropout: tuple[str, str]
+    pbp_and_dropout_rmse: tuple[str, str]
+    width: int = 50
+
+
+SETS = {
+    "concrete": Benchmark(3000, 64, (-3.06, 0.01), ("-3.16 ± 0.02", "-3.04"), ("5.67 ± 0.09", "5.23")),
+    "energy": Benchmark(3000, 64, (-1.01, 0.06), ("-2.04 ± 0.02", "-1.99"), ("1.80 ± 0.05", "1.66")),
+    "kin8nm": Benchmark(3000, 128, (1.13, 0.00), ("0.90 ± 0.01", "0.95"), ("0.10 ± 0.00", "0.10")),
+    "naval": Benchmark(12000, 64, (6.29, 0.04), ("3.73 ± 0.01", "3.80"), ("0.01 ± 0.00", "0.01")),
+    "power": Benchmark(4000, 128, (-2.80, 0.00), ("-2.84 ± 0.01", "-2.80"), ("4.12 ± 0.03", "4.02")),
+    "protein": Benchmark(5000, 256, (-2.85, 0.01), ("-2.97 ± 0.00", "-2.89"), ("4.73 ± 0.01", "4.36"), 100),
+    "wine": Benchmark(1500, 64, (-0.90, 0.01), ("-0.97 ± 0.01", "-0.93"), ("0.64 ± 0.01", "0.62")),
+    "yacht": Benchmark(3000, 64, (-0.47, 0.03), ("-1.63 ± 0.02", "-1.55"), ("1.02 ± 0.05", "1.11")),
+}
+LEARNING_RATE = 0.02
+
+
+class Splits(NamedTuple):
+    """Standardised rows [splits, rows, ...], and each split's standard deviation of the target."""
+
+    training: Rows
+    validation: Rows
+    test: Rows
+    scale: np.ndarray
+
+
+def read_set(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """The table, whose last column is the target, and the test rows [splits, rows] of each split."""
+    folder = data_folder() / "uci"
+    table = pd.read_csv(next(folder.glob(f"{name}.csv*"))).to_numpy(float)
+    return table, np.load(folder / f"{name}.splits.npz")["test"]
+
+
+def make_splits(table: np.ndarray, tests: np.ndarray) -> Splits:
+    """A tenth of each split's other rows validates; the rest train, and set the standardisation."""
+    parts, scales = [], []
+    for seed, test in enumerate(tests):
+        rest = np.random.default_rng(seed).permutation(np.setdiff1d(np.arange(len(table)), test))
+        validation, training = np.split(rest, [len(rest) // 10])
+        scaler = StandardScaler().fit(table[training])
+        parts.append([scaler.transform(table[rows]) for rows in (training, validation, test)])
+        scales.append(scaler.scale_[-1])
+    stacked = (torch.tensor(np.stack(part), dtype=torch.float32) for part in zip(*parts, strict=True))
+    training, validation, test = (Rows(t[..., :-1].contiguous(), t[..., -1:].contiguous()) for t in stacked)
+    return Splits(training, validation, test, np.array(scales))
+
+
+def generated_set() -> tuple[np.ndarray, np.ndarray]:
+    x = np.random.default_rng(0).normal(size=(120, 4))
+    x[:, -1] = 10 * np.sin(x[:, 0]) + x[:, -1]
+    return x, np.arange(24).reshape(2, 12)
+
+
+def run(splits: Splits, activation: str, hidden: Sequence[int], schedule: Schedule) -> Record:
+    """Each split's scores, in the units of the target."""
+    generator = torch.Generator().manual_seed(0)
+    widths = [splits.training.x.shape[-1], *hidden, 2]
+    network = perceptron(widths, activation, "diagonal", generator, splits.scale.shape)
+    model = VariationalModel(network, HeteroscedasticGaussian(), EmpiricalBayesPrior())
+    train(model, splits.training, splits.validation, schedule, generator)
+    with torch.no_grad():
+        residuals = network(splits.test.x).mean[..., 0] - splits.test.y[..., 0]
+    return {
+        "validation": model.score(splits.validation).numpy() - np.log(splits.scale),
+        "test": model.score(splits.test).numpy() - np.log(splits.scale),
+        "rmse": residuals.square().mean(-1).sqrt().numpy() * splits.scale,
+    }
+
+
+def run_set(name: str, activation: str, depth: int, folder: Path, *, quick: bool, full: bool) -> Record:
+    benchmark = SETS[name]
+    table, tests = generated_set() if quick else read_set(name)
+    schedule = Schedule(benchmark.steps, benchmark.batch_size, LEARNING_RATE)
+    if quick:
+        schedule = replace(schedule, steps=2)
+    elif activation != "relu" and not full:
+        tests = tests[: math.ceil(len(tests) / 4)]
+    settings = (activation, [benchmark.width] * depth, schedule)
+    job = partial(run, make_splits(table, tests), *settings)
+    return resume(folder, f"{name}-{activation}-{depth}", (*settings, len(tests)), job)
+
+
+def choose_depth(by_depth: dict[int, Record]) -> Record:
+    """Each split takes the depth that scores best on its own validation rows."""
+    records = list(by_depth.values())
+    chosen = np.argmax([record["validation"] for record in records], axis=0)
+    scores = {key: np.choose(chosen, [record[key] for record in records]) for key in ("test", "rmse")}
+    return scores | {"depth": np.array(list(by_depth))[chosen]}
+
+
+def standard_error(values: Sequence[float]) -> float:
+    return float(np.std(values, ddof=1) / math.sqrt(len(values)))
+
+
+def matches(values: Sequence[float], published: tuple[float, float]) -> bool:
+    """Whether the mean is at most two standard errors of the difference below the published one."""
+    return bool(np.mean(values) >= published[0] - 2 * math.hypot(standard_error(values), published[1]))
+
+
+def summary(values: Sequence[float]) -> str:
+    digits = 5 if abs(np.mean(values)) < 0.01 else 3
+    return f"{np.mean(values):.{digits}f} ± {standard_error(values):.{digits}f}"
+
+
+def report(results: dict[str, dict[str, dict[int, Record]]]) -> None:
+    """Print the tables of results[activation][set][depth]."""
+    chosen = {a: {name: choose_depth(runs) for name, runs in sets.items()} for a, sets in results.items()}
+
+    def ours(name: str, key: str) -> list[str]:
+        return [f"{summary(sets[name][key])} ({len(sets[name][key])})" for sets in chosen.values()]
+
+    print("Test log-likelihood ± standard error (splits)\n")
+    print_table(
+        ["Set", *results, "DVI", "PBP", "Dropout"],
+        (
+            [n, *ours(n, "test"), "{:.2f} ± {:.2f}".format(*b.dvi), *b.pbp_and_dropout]
+            for n, b in SETS.items()
+        ),
+    )
+    print("Test RMSE ± standard error (splits)\n")
+    print_table(
+        ["Set", *results, "PBP", "Dropout"],
+        ([name, *ours(name, "rmse"), *b.pbp_and_dropout_rmse] for name, b in SETS.items()),
+    )
+    for activation, sets in results.items():
+        report_depths(activation, sets, chosen[activation])
+
+
+def report_depths(activation: str, sets: dict[str, dict[int, Record]], chosen: dict[str, Record]) -> None:
+    depths = list(sets["yacht"])
+    level = {name: matches(chosen[name]["test"], SETS[name].dvi) for name in sets}
+    print(f"{activation}: matches or beats DVI on {sum(level.values())} of {len(level)} sets\n")
+    print_table(
+        [
+            "Set",
+            *(f"Depth {d} (splits that chose it)" for d in depths),
+            "Matches or beats DVI",
+            "CPU seconds",
+        ],
+        (
+            [
+                name,
+                *(f"{summary(runs[d]['test'])} ({(chosen[name]['depth'] == d).sum()})" for d in depths),
+                "yes" if level[name] else "no",
+                f"{sum(record['cpu_seconds'] for record in runs.values()):.0f}",
+            ]
+            for name, runs in sets.items()
+        ),
+    )
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = command_line(__doc__)
+    parser.add_argument("--activations", nargs="+", default=["relu", "gelu", "tanh"])
+    parser.add_argument("--depths", nargs="+", type=int, default=[1, 2], help="numbers of hidden layers")
+    parser.add_argument(
+        "--full",
+        action="store_true",
+        help="run every activation as ReLU is run; by default, the first depth and a quarter of the splits",
+    )
+    options = parser.parse_args(arguments)
+    folder = options.output / ("uci-quick" if options.quick else "uci")
+    results: dict[str, dict[str, dict[int, Record]]] = {}
+    for activation in options.activations:
+        results[activation] = {name: {} for name in SETS}
+        for depth in options.depths if activation == "relu" or options.full else options.depths[:1]:
+            for name, runs in results[activation].items():
+                runs[depth] = run_set(name, activation, depth, folder, quick=options.quick, full=options.full)
+    report(results)
+
+
+if __name__ == "__main__":
+    use_one_thread()
+    main()

@@ -1,0 +1,64 @@
+"""Saved models: tensors in safetensors, the rest as versioned JSON in its header. Nothing is pickled."""
+
+import json
+import os
+import uuid
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from pushforward.errors import ModelError
+
+VERSION = 1
+_KEY = "pushforward"
+
+
+def write_model(
+    path: Path,
+    kind: str,
+    description: Mapping[str, Any],
+    tensors: Mapping[str, Tensor],
+    plain: Callable[[Any], Any],
+) -> None:
+    """`plain` converts the values in `description` that JSON has no type for."""
+    header = json.dumps({"version": VERSION, "kind": kind, **description}, default=plain)
+    try:
+        write_atomically(path, safetensors.torch.save(dict(tensors), {_KEY: header}))
+    except OSError as cause:
+        raise ModelError(f"Cannot save to {path}: {cause.strerror}. Any file there is unchanged.") from cause
+
+
+def read_model(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The description and tensors that `write_model` was given for a model of this kind."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            description = json.loads(file.metadata()[_KEY])
+            version, found = description["version"], description["kind"]
+            # Copies, so that the model does not depend on the file's memory map.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except OSError as cause:
+        raise ModelError(f"Cannot read {path}: {cause}") from cause
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as cause:
+        raise ModelError(f"{path} is damaged, or was not written by {kind}.save.") from cause
+    if version != VERSION:
+        raise ModelError(f"{path} has format version {version}, and this is {VERSION}. Upgrade pushforward.")
+    if found != kind:
+        raise ModelError(f"{path} holds a {found}, not a {kind}. Use {found}.load.")
+    return description, tensors
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """After any failure, `path` holds either its old content or all of the new."""
+    partial = path.parent / f".{uuid.uuid4().hex}.partial"
+    try:
+        with partial.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
