@@ -7,7 +7,7 @@ import numpy as np
 
 from pushforward.arrays import Floats
 from pushforward.errors import NoDensityError
-from pushforward.jit import kernel
+from pushforward.jit import kernel, lean_kernel
 from pushforward.results.info import Estimate, Info
 from pushforward.results.marginal import Marginal
 from pushforward.results.sampled_errors import average, proportion, root
@@ -79,7 +79,7 @@ class SampledMarginal(Marginal):
         """Values that recur far more often than rounding to single precision would explain."""
         values, counts = np.unique(self._pooled, return_counts=True)
         gaps, neighbours = np.diff(values, prepend=-np.inf, append=np.inf), np.pad(counts, 1)
-        isolated = np.minimum(gaps[:-1], gaps[1:]) > 1e-5 * abs(values)
+        isolated = np.minimum(gaps[:-1], gaps[1:]) > 1e-5 * (abs(values) + self.std())
         crowded = counts > 8 + 4 * np.maximum(neighbours[:-2], neighbours[2:])
         atoms = crowded | (isolated & (counts > 2))
         return values[atoms], counts[atoms] / len(self._pooled)
@@ -87,7 +87,7 @@ class SampledMarginal(Marginal):
     def _at_most(self, t: Floats) -> Floats:
         """How many values of each replicate are at most t: [replicates, thresholds]."""
         if len(t) <= _FEW_THRESHOLDS:
-            return count_at_most(self._values, t)
+            return _count_at_most(self._values, t)
         return np.array([row.searchsorted(t, "right") for row in self._sorted], dtype=float)
 
     def _probability(self, hits: Floats, t: Floats) -> Estimate:
@@ -131,15 +131,20 @@ def _replicate_moments(values: Floats) -> tuple[Floats, Floats]:
 
 
 @kernel
-def count_at_most(values: Floats, t: Floats) -> Floats:
-    """How many of each row of values [replicates, points] are at most t: [replicates, thresholds]."""
+def _count_at_most(values: Floats, t: Floats) -> Floats:
     hits = np.zeros((len(values), len(t)))
     for r in range(len(values)):
-        for start in range(0, values.shape[1], 2048):
-            block = values[r, start : start + 2048]
-            for j in range(len(t)):
-                count, threshold = 0, t[j]
-                for i in range(len(block)):
-                    count += block[i] <= threshold
-                hits[r, j] += count
+        add_counts(values[r], t, hits[r])
     return hits
+
+
+@lean_kernel
+def add_counts(values: Floats, t: Floats, hits: Floats) -> None:
+    """Add to `hits` how many of the values are at most each t."""
+    for start in range(0, len(values), 2048):
+        block = values[start : start + 2048]
+        for j in range(len(t)):
+            count, threshold = 0, t[j]
+            for i in range(len(block)):
+                count += block[i] <= threshold
+            hits[j] += count

@@ -5,70 +5,131 @@ from typing import ClassVar
 
 import numpy as np
 
-from pushforward.arrays import Floats
-from pushforward.errors import ModelError
+from pushforward.errors import WorkLimitError
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
 from pushforward.methods.base import Method
-from pushforward.methods.sampling.points import Points
-from pushforward.methods.sampling.schedule import REPLICATES, Size, grow
+from pushforward.methods.sampling.sampler import Sampler
+from pushforward.methods.sampling.schedule import MOST_REPLICATES, REPLICATES, Run, Size
+from pushforward.methods.sampling.tally import Tally
+from pushforward.methods.sampling.work import MOST_OPERATIONS, check_limit, in_parallel
+from pushforward.progress import Progress
 from pushforward.results.distribution import Distribution
-from pushforward.results.info import Info
 from pushforward.results.sampled import SampledDistribution
 
-_STORED_VALUES = 2**25
+# Every output of every point is kept, in at most 512 MiB. A query sorts copies of one output.
+_MOST_VALUES = 2**26
+_MOST_POINTS = 2**24
+_MOST_OUTPUTS = 2**16
 
 
 @dataclass(frozen=True)
-class Sobol(Method):
-    """Scrambled Sobol points, with errors from independent replicates."""
+class _Sampling(Method):
+    max_evaluations: int | None = None
 
-    name: ClassVar[str] = "sobol"
-    max_evaluations: int = 2**24
+    def __post_init__(self) -> None:
+        check_limit(self.max_evaluations, "max_evaluations", REPLICATES)
 
     def run(self, net: Network, law: Law, tol: float, seed: int) -> Distribution:
-        points = Points(law.variates, seed, sobol=self.name == "sobol")
-        values = np.empty((net.outputs.size, 0, 0))
-
-        def fill(replicates: range, start: int, stop: int) -> None:
-            for r in replicates:
-                for first in range(start, stop, net.chunk_rows):
-                    last = min(first + net.chunk_rows, stop)
-                    x = law.from_uniform(points.uniform(range(r, r + 1), first, last)[0])
-                    y = net(x)
-                    if not np.isfinite(y).all():
-                        raise ModelError(
-                            "The model gives NaN or infinity. Check its weights and the input's units."
-                        )
-                    values[:, r, first:last] = y.T
-
-        def extend(size: Size) -> float:
-            nonlocal values
-            old, values = values, np.empty((net.outputs.size, *size))
-            values[:, : old.shape[1], : old.shape[2]] = old
-            fill(range(old.shape[1]), old.shape[2], size.points)
-            fill(range(old.shape[1], size.replicates), 0, size.points)
-            return _largest_error(values, net)
-
-        limit = min(self.max_evaluations, _STORED_VALUES // net.outputs.size)
-        size, error = grow(extend, Size(REPLICATES, 32), tol, limit)
-        shortfall = f"{size.total:,} evaluations left an error of {error:.2g}. Loosen tol." * (error > tol)
-        info = Info(self.name, "statistical", error <= tol, "", {"evaluations": size.total}, shortfall)
-        return SampledDistribution(values, law.variates, net.outputs, info)
+        return SamplingRun(self.name, net, law, tol, seed, self.max_evaluations).finish()
 
 
 @dataclass(frozen=True)
-class MonteCarlo(Sobol):
-    """Independent pseudo-random points."""
+class Sobol(_Sampling):
+    """Scrambled Sobol points, with errors from independent replicates. It takes any network and any law.
+
+    A normal law is first rotated, so that the best coordinates of the sequence lie along the directions in
+    which the outputs vary most. The error of a probability falls about as evaluations^-0.6.
+
+    Args:
+        max_evaluations: The largest sample. By default, what takes a few minutes; never more than 2^24 points
+            or 2^26 output values.
+    """
+
+    name: ClassVar[str] = "sobol"
+
+
+@dataclass(frozen=True)
+class MonteCarlo(_Sampling):
+    """Pseudo-random points: a baseline, whose error falls as evaluations^-0.5. Prefer `Sobol`.
+
+    Args:
+        max_evaluations: As for `Sobol`.
+    """
 
     name: ClassVar[str] = "monte_carlo"
 
 
-def _largest_error(values: Floats, net: Network) -> float:
-    y = SampledDistribution(values, 0, net.outputs, Info("", "statistical"))
-    scale = 1 if net.outputs.probabilities else np.maximum(y.std(), 1e-12 * abs(y.mean()) + 1e-300)
-    errors = [y.error.mean() / scale, y.error.std() / scale]
-    errors += [
-        y[k].error.cdf(np.quantile(values[k, :, :32], np.linspace(0.03, 0.97, 16))) for k in range(len(y))
+class SamplingRun(Run):
+    """The sample of `Sobol` or `MonteCarlo`, whichever has the `name`, with its first round drawn."""
+
+    def __init__(
+        self, name: str, net: Network, law: Law, tol: float, seed: int, max_evaluations: int | None = None
+    ) -> None:
+        if net.outputs.size > _MOST_OUTPUTS:
+            raise WorkLimitError(
+                f"Method {name!r} keeps every output of every point, and takes at most {_MOST_OUTPUTS:,} outputs; "
+                f"the model has {net.outputs.size:,}. End the model with the outputs that you need."
+            )
+        super().__init__(tol)
+        self._name, self._outputs, self._variates = name, net.outputs, law.variates
+        self._sampler = Sampler(net, law, tol, seed, sobol=name == Sobol.name)
+        self._max_evaluations = max_evaluations
+        self._values = np.empty((net.outputs.size, 0, 0))
+        # Hardly any problem needs fewer than 10 / tol points, and fewer than 256 say too little of the error.
+        self.size = Size.at_most(min(max(12 / tol, 256), 2**16, self.limit))
+        self._fill(self.size)
+        self._tally = Tally(self._values, net.outputs, min(MOST_REPLICATES, self.limit // self.size.points))
+        self.error = self._tally.largest_error(self._values)
+
+    @property
+    def limit(self) -> int:
+        wanted = self._max_evaluations or max(256, MOST_OPERATIONS / self._sampler.operations)
+        return int(min(wanted, _MOST_POINTS, _MOST_VALUES // self._outputs.size))
+
+    def expected_points(self) -> float:
+        """How many points in all should reach `tol`."""
+        rate = 1 if self._variates == 1 else 0.5 + 0.4 / min(self._variates, 5)
+        return self.size.total * min(max(1, self.error / self.tol), 1e30) ** (1 / rate)
+
+    def remaining_operations(self) -> float:
+        return (self.expected_points() - self.size.total) * self._sampler.operations
+
+    def extend(self, size: Size) -> None:
+        self._fill(size)
+        self.size, self.error = size, self._tally.largest_error(self._values)
+
+    def result(self, reason: str) -> Distribution:
+        info = self.info(self._name, reason, "evaluations")
+        return SampledDistribution(self._values, self._variates, self._outputs, info)
+
+    def _fill(self, size: Size) -> None:
+        _, replicates, points = self._values.shape
+        values = np.empty((self._outputs.size, *size))
+        values[:, :replicates, :points] = self._values
+        self._values = values
+        chunk = self._sampler.chunk
+        jobs = _chunks(range(replicates), points, size.points, chunk)
+        jobs += _chunks(range(replicates, size.replicates), 0, size.points, chunk)
+
+        def draw(job: tuple[range, int, int]) -> int:
+            rows, start, stop = job
+            y = self._sampler.outputs(rows, start, stop)
+            values[:, rows.start : rows.stop, start:stop] = y.reshape(len(y), len(rows), -1)
+            return y.shape[1]
+
+        new = size.total - replicates * points
+        with Progress("evaluations", new) as bar:
+            for done in in_parallel(draw, jobs, new * self._sampler.operations * self._sampler.threadsafe):
+                bar.advance(done)
+
+
+def _chunks(replicates: range, start: int, stop: int, chunk: int) -> list[tuple[range, int, int]]:
+    """Points `start:stop` of `replicates`, in rectangles of at most `chunk` points."""
+    points = 1 << (min(chunk, max(1, stop - start)).bit_length() - 1)
+    rows = chunk // points
+    return [
+        (replicates[r : r + rows], first, min(first + points, stop))
+        for r in range(0, len(replicates), rows)
+        for first in range(start, stop, points)
     ]
-    return float(np.concatenate([*errors, y.error.decision_probabilities()]).max())

@@ -4,17 +4,19 @@ Each coordinate of each replicate gets its own nested scramble, computed by a ha
 depends only on the digits before it. Any range of any replicate can be drawn, in any order.
 """
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from numba import uint32, uint64
+from numba import float32, int32, uint32, uint64
 from numpy.typing import NDArray
 from scipy.special import ndtri
 from torch.quasirandom import SobolEngine
 
 from pushforward.arrays import Floats
 from pushforward.jit import kernel, lean_kernel
+from pushforward.methods.sampling.simd import Singles, polynomial
 
 Words = NDArray[np.uint32]
 
@@ -42,6 +44,12 @@ class Points:
         """The same points as standard normal variates."""
         points = self.uniform(replicates, start, stop)
         return ndtri(points, out=points)
+
+    def normal_singles(self, replicates: range, start: int, stop: int) -> Singles:
+        """The same variates to single precision and far sooner, as [dimension, replicates * points]."""
+        z = np.empty((self.dimension, len(replicates), stop - start), np.float32)
+        _fill_normal(self.directions, self.key, replicates.start, start, z)
+        return z.reshape(self.dimension, -1)
 
     @property
     def directions(self) -> Words:
@@ -121,3 +129,48 @@ def _fill_uniform(directions: Words, key: int, first_replicate: int, start: int,
             fill_coordinate(directions, key, first_replicate + replicate, axis, start, words)
             for i in range(len(words)):
                 points[replicate, i, axis] = (words[i] + 0.5) * 2.0**-32
+
+
+def _quantile_over_x(s: Floats) -> Floats:
+    """ndtri(u) / (2u - 1), which is smooth in s = sqrt(3 - log(4u(1 - u))) * _SCALE - _SHIFT."""
+    w = ((s + _SHIFT) / _SCALE) ** 2 - 3
+    x = np.sqrt(-np.expm1(-w))
+    return -ndtri(np.exp(-w) / (2 * (1 + x))) / x
+
+
+# These bring s to [-1, 1] for every u that 32 bits can give.
+_SCALE = 2 / (24.5**0.5 - 3**0.5)
+_SHIFT = 1 + 3**0.5 * _SCALE
+_QUANTILE = polynomial(_quantile_over_x, 14)
+_LOGARITHM = polynomial(lambda m: np.log(1.5 + m / 2), 8)
+
+
+@kernel
+def _fill_normal(directions: Words, key: int, first_replicate: int, start: int, z: Singles) -> None:
+    words = np.empty(z.shape[1] * z.shape[2], np.uint32)
+    for axis in range(len(z)):
+        for r in range(z.shape[1]):
+            run = words[r * z.shape[2] : (r + 1) * z.shape[2]]
+            fill_coordinate(directions, key, first_replicate + r, axis, start, run)
+        row = z[axis].reshape(-1)
+        # Two loops with short chains of dependence run sooner than one with a long chain.
+        for i in range(len(words)):
+            row[i] = _tail_depth(words[i])
+        for i in range(len(words)):
+            ratio = _QUANTILE[0]
+            for k in range(1, len(_QUANTILE)):
+                ratio = ratio * row[i] + _QUANTILE[k]
+            row[i] = ratio * (float32(int32(words[i] ^ uint32(2**31))) + float32(0.5)) * float32(2.0**-31)
+
+
+@lean_kernel
+def _tail_depth(word: int) -> float:
+    """The s of `_quantile_over_x`, with a logarithm that vectorises as the library's does not."""
+    tail = (float32(int32(min(word, uint32(~word)))) + float32(0.5)) * float32(2.0**-32)
+    bits = np.float32(float32(4) * tail * (float32(1) - tail)).view(np.int32)
+    mantissa = np.int32(bits & 0x7FFFFF | 0x40000000).view(np.float32) - float32(3)
+    logarithm = _LOGARITHM[0]
+    for k in range(1, len(_LOGARITHM)):
+        logarithm = logarithm * mantissa + _LOGARITHM[k]
+    logarithm += float32(int32((bits >> 23) - 127)) * float32(math.log(2))
+    return np.sqrt(float32(3) - logarithm) * float32(_SCALE) - float32(_SHIFT)

@@ -1,0 +1,144 @@
+"""The directions in which the outputs vary most, and the rotation that puts them first.
+
+A standard normal stays standard normal under rotation, so a poor estimate of them costs time but no bias.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from pushforward.arrays import Floats
+from pushforward.jit import kernel, lean_kernel
+from pushforward.methods.sampling.points import Points
+
+# Sobol's later coordinates are all about as good as each other, so later directions need no order.
+_MOST_DIRECTIONS = 16
+_STEP = 0.5
+_CHUNK_ENTRIES = 2**20
+
+
+class Rotation(NamedTuple):
+    """The orthogonal matrix Q = I - left.T @ right, with `left` and `right` [directions, dimension]."""
+
+    left: Floats
+    right: Floats
+
+    @classmethod
+    def onto(cls, gradients: Floats) -> "Rotation":
+        """Q's first columns are the leading eigenvectors of the outer products of gradients [n, dimension]."""
+        return cls(*_reflections(gradients, min(_MOST_DIRECTIONS, len(gradients), gradients.shape[1] - 1)))
+
+    def apply(self, z: Floats) -> Floats:
+        """Q @ z, for z [dimension, n]."""
+        return z - self.left.T @ (self.right @ z)
+
+    def undo(self, z: Floats) -> Floats:
+        """Q.T @ z."""
+        return z - self.right.T @ (self.left @ z)
+
+
+def slopes(evaluate: Callable[[Floats], Floats], bases: Floats) -> Floats:
+    """Secant gradients [outputs, n, dimension] at `bases` [dimension, n], scaled to unit size by output.
+
+    `evaluate` maps [dimension, n] to [outputs, n]. Secants need no derivatives of the model or the law, and
+    see a kink that is half a standard deviation away.
+    """
+    dimension, n = bases.shape
+    step, found = max(1, _CHUNK_ENTRIES // bases.size), []
+    for first in range(0, dimension + 1, step):
+        moves = _STEP * np.eye(dimension, min(step, dimension + 1 - first), -first)
+        y = evaluate((bases[:, :, None] + moves[:, None, :]).reshape(dimension, -1))
+        found.append(y.reshape(len(y), n, -1))
+    return _scaled_differences(np.concatenate(found, axis=2))
+
+
+@lru_cache(maxsize=32)
+def pilot_points(dimension: int, n: int) -> Floats:
+    """Fixed standard normal points [dimension, n], independent of every sample's."""
+    return Points(dimension, 0).normal(range(2**20, 2**20 + 1), 0, n)[0].T.copy()
+
+
+@kernel
+def _scaled_differences(y: Floats) -> Floats:
+    """Differences from the last entry of each row of y [outputs, n, dimension + 1]."""
+    outputs, n, dimension = y.shape[0], y.shape[1], y.shape[2] - 1
+    gradients = np.empty((outputs, n, dimension))
+    for k in range(outputs):
+        square = 0.0
+        for i in range(n):
+            for axis in range(dimension):
+                gradients[k, i, axis] = y[k, i, axis] - y[k, i, dimension]
+                square += gradients[k, i, axis] ** 2
+        for i in range(n):
+            for axis in range(dimension):
+                gradients[k, i, axis] = gradients[k, i, axis] / square**0.5 if 0 < square < np.inf else 0.0
+    return gradients
+
+
+@kernel
+def _reflections(gradients: Floats, count: int) -> tuple[Floats, Floats]:
+    """Householder reflections that each bring the leading direction of what remains onto the next axis."""
+    rest = gradients.T.copy()
+    dimension, n = rest.shape
+    left, right, scores = np.zeros((count, dimension)), np.zeros((count, dimension)), np.empty(n)
+    for j in range(count):
+        normal = right[j]
+        if not _leading_direction(rest[j:], normal[j:], scores):
+            break
+        normal[j] += 1.0 if normal[j] >= 0 else -1.0
+        _normalise(normal)
+        _combine_rows(normal, rest, scores)
+        for axis in range(dimension):
+            left[j, axis] = 2 * normal[axis]
+            for i in range(n):
+                rest[axis, i] -= 2 * normal[axis] * scores[i]
+        for earlier in range(j):
+            overlap = 2 * _dot(right[earlier], normal)
+            for axis in range(dimension):
+                left[j, axis] -= overlap * left[earlier, axis]
+    return left, right
+
+
+@lean_kernel
+def _leading_direction(columns: Floats, direction: Floats, scores: Floats) -> bool:
+    """Power iteration from the longest row of `columns` [dimension, n]. False if they are all zero."""
+    longest, length = 0, 0.0
+    for axis in range(len(columns)):
+        square = _dot(columns[axis], columns[axis])
+        if square > length:
+            longest, length = axis, square
+    if length < 1e-24:
+        return False
+    direction[longest] = 1
+    for _ in range(6):
+        _combine_rows(direction, columns, scores)
+        for axis in range(len(columns)):
+            direction[axis] = _dot(columns[axis], scores)
+        _normalise(direction)
+    return True
+
+
+@lean_kernel
+def _combine_rows(weights: Floats, rows: Floats, total: Floats) -> None:
+    for i in range(len(total)):
+        total[i] = 0
+    for k in range(len(rows)):
+        for i in range(len(total)):
+            total[i] += weights[k] * rows[k, i]
+
+
+@lean_kernel
+def _normalise(vector: Floats) -> None:
+    scale = _dot(vector, vector) ** -0.5
+    for i in range(len(vector)):
+        vector[i] *= scale
+
+
+@lean_kernel
+def _dot(a: Floats, b: Floats) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total

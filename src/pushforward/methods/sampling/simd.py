@@ -1,0 +1,104 @@
+"""Vectors of single-precision lanes for Numba kernels.
+
+Numba vectorises loops over memory, but cannot keep a tile of a matrix product in registers. These few
+operations on LLVM's portable vector type can. None checks bounds, and arrays must be contiguous.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import types
+from numba.extending import intrinsic, models, register_model
+from numpy.polynomial import Chebyshev, Polynomial
+from numpy.typing import NDArray
+
+from pushforward.arrays import Floats
+
+Singles = NDArray[np.float32]
+
+# Two registers wide, so that a tile of four vectors and its operands fit in the register file.
+LANES = 32 if binding.get_host_cpu_features().get("avx512f") else 16
+
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_INDEX = ir.IntType(32)
+
+
+def polynomial(function: Callable[[Floats], Floats], degree: int) -> Singles:
+    """Coefficients, highest first, that approximate `function` on [-1, 1]. Library calls do not vectorise."""
+    return Chebyshev.interpolate(function, degree).convert(kind=Polynomial).coef[::-1].astype(np.float32)
+
+
+class _Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+def _operation(result: types.Type, build: Callable[..., Any]) -> Any:
+    """A function for kernels. `build` takes LLVM's builder and the arguments, with arrays as addresses."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = [
+            context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
+            for kind, value in zip(signature.args, arguments, strict=True)
+        ]
+        return build(builder, *values)
+
+    def one(_: Any, a: Any) -> Any:
+        return result(a), generate
+
+    def two(_: Any, a: Any, b: Any) -> Any:
+        return result(a, b), generate
+
+    def three(_: Any, a: Any, b: Any, c: Any) -> Any:
+        return result(a, b, c), generate
+
+    return intrinsic((one, two, three)[build.__code__.co_argcount - 2])
+
+
+def _address(builder: Any, data: Any, position: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [position]), _VECTOR.as_pointer())
+
+
+def _load(builder: Any, data: Any, position: Any) -> Any:
+    return builder.load(_address(builder, data, position), align=4)
+
+
+def _store(builder: Any, data: Any, position: Any, vector: Any) -> Any:
+    builder.store(vector, _address(builder, data, position), align=4)
+    return vector
+
+
+def _repeat(builder: Any, data: Any, position: Any) -> Any:
+    first = builder.insert_element(_VECTOR(None), builder.load(builder.gep(data, [position])), _INDEX(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, LANES)(None))
+
+
+def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
+
+
+def _clamp(builder: Any, x: Any, low: Any, high: Any) -> Any:
+    x = builder.select(builder.fcmp_ordered(">", low, x), low, x)
+    return builder.select(builder.fcmp_ordered("<", high, x), high, x)
+
+
+def _any_nonzero(builder: Any, x: Any) -> Any:
+    mask = builder.bitcast(builder.fcmp_unordered("!=", x, _VECTOR(None)), ir.IntType(LANES))
+    return builder.icmp_unsigned("!=", mask, mask.type(0))
+
+
+load = _operation(_Lanes(), _load)
+store = _operation(_Lanes(), _store)
+repeat = _operation(_Lanes(), _repeat)
+multiply_add = _operation(_Lanes(), _multiply_add)
+subtract = _operation(_Lanes(), lambda builder, a, b: builder.fsub(a, b))
+clamp = _operation(_Lanes(), _clamp)
+any_nonzero = _operation(types.boolean, _any_nonzero)

@@ -1,0 +1,119 @@
+"""Running sums of a sample, from which its largest error follows at almost no cost."""
+
+import math
+
+import numpy as np
+
+from pushforward.arrays import Floats
+from pushforward.graph.network import Outputs
+from pushforward.jit import kernel, lean_kernel
+from pushforward.results.sampled_errors import UNSEEN_HITS, student_factor
+from pushforward.results.sampled_marginal import add_counts
+
+# The levels at which a CDF is watched.
+LEVELS = np.linspace(0, 1, 26)[1:-1]
+# A standard deviation below this share of the mean is round-off.
+ROUND_OFF = 1e-13
+
+_SUM, _SQUARES, _SOFTMAX, _WINS, _COUNTS = range(5)
+
+
+class Tally:
+    """For each replicate and output: two moments, class scores, wins, and counts below some quantiles.
+
+    The quantiles are those of the `first` values [outputs, replicates, points].
+    """
+
+    def __init__(self, first: Floats, outputs: Outputs, most_replicates: int) -> None:
+        ordered = np.sort(first.reshape(len(first), -1)[:, : min(4096, 2**22 // len(first))])
+        self._thresholds = ordered.take((LEVELS * ordered.shape[1]).astype(np.intp), axis=1)
+        self._probabilities = outputs.probabilities
+        self._sums = np.zeros((most_replicates, outputs.size, _COUNTS + len(LEVELS)))
+        self._seen = (0, 0)
+
+    def largest_error(self, values: Floats) -> float:
+        """Count what is new in `values` [outputs, replicates, points]; the largest error in tol's units."""
+        _, replicates, points = values.shape
+        sums = self._sums[:replicates]
+        _add(values, *self._seen, self._thresholds, not self._probabilities, sums)
+        self._seen = replicates, points
+        return _largest_error(sums, points, student_factor(replicates), self._thresholds, self._probabilities)
+
+
+@kernel
+def _add(
+    values: Floats, replicates: int, points: int, thresholds: Floats, logits: bool, sums: Floats
+) -> None:
+    """Add all but the first `points` of the first `replicates`."""
+    scores = np.empty(len(values))
+    for r in range(values.shape[1]):
+        start = points if r < replicates else 0
+        for k in range(len(values)):
+            new, origin, total, squares = values[k, r, start:], thresholds[k, len(LEVELS) // 2], 0.0, 0.0
+            for i in range(len(new)):
+                total += new[i] - origin
+                squares += (new[i] - origin) ** 2
+            sums[r, k, _SUM] += total
+            sums[r, k, _SQUARES] += squares
+            add_counts(new, thresholds[k], sums[r, k, _COUNTS:])
+        if len(values) > 1:
+            for i in range(start, values.shape[2]):
+                for k in range(len(values)):
+                    scores[k] = values[k, r, i]
+                _add_classes(scores, logits, sums[r])
+
+
+@lean_kernel
+def _add_classes(scores: Floats, logits: bool, sums: Floats) -> None:
+    winner = 0
+    for k in range(1, len(scores)):
+        if scores[k] > scores[winner]:
+            winner = k
+    sums[winner, _WINS] += 1
+    if logits:
+        top, total = scores[winner], 0.0
+        for k in range(len(scores)):
+            scores[k] = math.exp(scores[k] - top)
+            total += scores[k]
+        for k in range(len(scores)):
+            sums[k, _SOFTMAX] += scores[k] / total
+
+
+@kernel
+def _largest_error(
+    sums: Floats, points: int, factor: float, thresholds: Floats, probabilities: bool
+) -> float:
+    """The errors that `SampledDistribution` would state, computed from sums."""
+    replicates, worst = len(sums), 0.0
+    column, unseen = np.empty(replicates), UNSEEN_HITS / (replicates * points)
+    for k in range(sums.shape[1]):
+        for r in range(replicates):
+            column[r] = sums[r, k, _SUM] / points
+        mean, mean_error = _average(column, factor)
+        for r in range(replicates):
+            column[r] = sums[r, k, _SQUARES] / points - 2 * mean * column[r] + mean**2
+        variance, variance_error = _average(column, factor)
+        std = math.sqrt(max(variance, 0.0))
+        std_error = max(
+            std - math.sqrt(max(variance - variance_error, 0.0)), math.sqrt(std**2 + variance_error) - std
+        )
+        if not math.isfinite(mean_error + std_error):
+            return math.inf
+        noise = std <= ROUND_OFF * abs(thresholds[k, len(LEVELS) // 2] + mean)
+        if not noise:
+            worst = max(worst, max(mean_error, std_error) / (1.0 if probabilities else std))
+        for j in range(_SOFTMAX, _COUNTS if noise else sums.shape[2]):
+            for r in range(replicates):
+                column[r] = sums[r, k, j] / points
+            worst = max(worst, unseen + math.hypot(unseen, _average(column, factor)[1]))
+    return worst
+
+
+@lean_kernel
+def _average(column: Floats, factor: float) -> tuple[float, float]:
+    mean, squares = 0.0, 0.0
+    for value in column:
+        mean += value / len(column)
+    for value in column:
+        squares += (value - mean) ** 2
+    return mean, factor * math.sqrt(squares)

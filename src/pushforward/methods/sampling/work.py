@@ -1,0 +1,53 @@
+"""Counted work, and its spreading over threads.
+
+Work is in operations: one is the time of a single-precision multiply-add in a dense matrix product. The
+weights of other steps are fixed ratios, so that every choice based on them is repeatable.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+from pushforward.errors import ArgumentError
+from pushforward.graph import ops
+from pushforward.graph.network import Network
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+# No run does more than this, which takes a few minutes, unless the user sets a limit.
+MOST_OPERATIONS = 2**43
+# Less than this is done before threads would have started.
+_WORTH_THREADS = 4e7
+
+
+def network_operations(net: Network) -> int:
+    """The work of evaluating one row in torch. A foreign model counts as a small network."""
+
+    def count() -> int:
+        total, like = 0, torch.empty(0)
+        for node in net.nodes:
+            if isinstance(node.op, ops.Dense | ops.Conv):
+                total += node.size * math.prod(ops.fetch(node.op.weight, like).shape[1:])
+            total += 20 * node.size + 10_000 * isinstance(node.op, ops.Foreign)
+        return total
+
+    return net.memo("operations", count)
+
+
+def check_limit(limit: int | None, name: str, least: int) -> None:
+    if limit is not None and not (hasattr(limit, "__index__") and limit >= least):
+        raise ArgumentError(f"{name} must be None or a whole number, {least} or more; got {limit!r}.")
+
+
+def in_parallel(function: Callable[[Job], Result], jobs: Sequence[Job], work: float) -> Iterator[Result]:
+    """`map`, on as many threads as torch may use if the `work` of all the jobs repays them."""
+    threads = min(torch.get_num_threads(), len(jobs)) if work >= _WORTH_THREADS else 1
+    if threads <= 1:
+        yield from map(function, jobs)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(function, jobs)
