@@ -101,3 +101,15 @@ def test_relu_has_the_published_variance_and_gain(order, variance, gain):
     assert expansion.variance().item() == pytest.approx(variance, abs=1e-4)
     assert expansion.covariance(torch.ones(1, 1)).item() == pytest.approx(variance, abs=1e-4)
     assert expansion.gain.item() == pytest.approx(gain, abs=1e-4)
+
+
+@every_activation
+def test_first_and_second_derivatives_match_differences(op):
+    mean = torch.tensor([-1.3, 0.0, 0.8], dtype=torch.float64, requires_grad=True)
+    std = torch.tensor([0.4, 1.0, 2.5], dtype=torch.float64, requires_grad=True)
+
+    def coefficients(mean, std):
+        return torch.stack(hermite_coefficients(op, mean, std, 3))
+
+    assert torch.autograd.gradcheck(coefficients, (mean, std), fast_mode=True)
+    assert torch.autograd.gradgradcheck(coefficients, (mean, std), fast_mode=True)

@@ -1,26 +1,31 @@
 """The Hermite coefficients of every activation under a Gaussian input.
 
 For x ~ N(mean, std^2), coefficient 0 is E f(x) and coefficient k is std^(k-1) E f^(k)(x) / sqrt(k!). In these
-units they stay bounded as the variance vanishes, even at a kink, and the squares of coefficients 1, 2, ... sum
-to Var f(x) / Var x. Everything is elementwise and differentiable, with no branch on the data.
+units they stay bounded as the variance vanishes, even at a kink, and the squares of coefficients 1, 2, ...
+sum to Var f(x) / Var x. Everything is elementwise and differentiable, with no branch on the data.
 """
 
 import math
-from typing import TypeAlias
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from pushforward.graph import ops
 from pushforward.graph.ops import fetch
-from pushforward.methods.moments.ramps import ramp_sum
+from pushforward.methods.moments.ramps import RampSum, ramp_sum
 
 Activation: TypeAlias = ops.Rectifier | ops.Smooth
+_Formula: TypeAlias = Callable[[Tensor, Tensor, int], list[Tensor]]
 
 _ROOT_HALF = math.sqrt(0.5)
 _LOG_PEAK = -0.5 * math.log(2 * math.pi)
 # Past this variance, ELU's rising recurrence loses every digit at high orders.
 _WIDE_VARIANCE = 64
+# Units times ramps that a CPU takes at a time, to stay in cache.
+_CHUNK_ENTRIES = 2**16
 
 
 def positive_std(variance: Tensor) -> Tensor:
@@ -47,16 +52,54 @@ def hermite_coefficients(op: Activation, mean: Tensor, std: Tensor, order: int) 
     """Coefficients 0 to `order`, each in the shape of `mean`. `std` comes from `positive_std`."""
     match op:
         case ops.Rectifier():
-            return _rectifier(op, mean, std, order)
+            return _with_leak(op, mean, _evaluate(partial(_clip, op.low, op.high), mean, std, order))
         case ops.Smooth(kind="exp"):
             first = torch.addcmul(mean, std, std, value=0.5).exp()
             return [first, *(first * std ** (k - 1) / _root_factorial(k) for k in range(1, order + 1))]
         case ops.Smooth(kind="elu"):
             return [c.to(mean) for c in _elu(op.parameter, mean.double(), std.double(), order)]
         case ops.Smooth(kind="softplus", parameter=beta) if beta != 1:
-            first, *others = _ramps("softplus", mean * beta, std * abs(beta), order)
+            first, *others = hermite_coefficients(ops.Smooth("softplus"), mean * beta, std * abs(beta), order)
             return [first / beta, *(c * math.copysign(1, beta) ** k for k, c in enumerate(others))]
-    return _ramps(op.kind, mean, std, order)
+    return _evaluate(partial(_ramps, op.kind), mean, std, order)
+
+
+def _evaluate(formula: _Formula, mean: Tensor, std: Tensor, order: int) -> list[Tensor]:
+    if torch.is_grad_enabled() and (mean.requires_grad or std.requires_grad):
+        return list(_WithLadderGradient.apply(formula, mean, std.expand_as(mean), order)[: order + 1])
+    return formula(mean, std, order)
+
+
+class _WithLadderGradient(torch.autograd.Function):
+    """The derivatives of coefficient k are multiples of coefficients k to k + 2, so no tape is needed."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(formula: _Formula, mean: Tensor, std: Tensor, order: int) -> tuple[Tensor, ...]:
+        return tuple(formula(mean, std, order + 2))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        ctx.formula, mean, std, ctx.order = inputs
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(mean, std, *output)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        mean, std, *c = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            c = _evaluate(ctx.formula, mean, std, ctx.order + 2)
+        by_mean = by_std = torch.zeros_like(mean)
+        for k, gradient in enumerate(gradients[: ctx.order + 1]):
+            if gradient is None:
+                continue
+            scaled = gradient / std if k else gradient
+            by_mean = torch.addcmul(by_mean, scaled, c[k + 1], value=math.sqrt(k + 1))
+            by_std = torch.addcmul(by_std, scaled, c[k + 2], value=math.sqrt((k + 1) * (k + 2)))
+            if k > 1:
+                by_std = torch.addcmul(by_std, scaled, c[k], value=k - 1)
+        return None, by_mean, by_std, None
 
 
 def _root_factorial(n: int) -> float:
@@ -78,49 +121,60 @@ def _ramp_derivatives(offset: Tensor, std: Tensor, inverse_std: Tensor, order: i
     return found
 
 
-def _rectifier(op: ops.Rectifier, mean: Tensor, std: Tensor, order: int) -> list[Tensor]:
-    if (op.low, op.high) == (0, math.inf):
-        found = _ramp_derivatives(mean, std, std.reciprocal(), order)[: order + 1]
-    else:
-        found = [c.to(mean) for c in _clip_derivatives(op, mean.double(), std.double(), order)]
-    found[2:] = [c / math.sqrt(k * (k - 1)) for k, c in enumerate(found[2:], 2)]
+def _with_leak(op: ops.Rectifier, mean: Tensor, clipped: list[Tensor]) -> list[Tensor]:
     if isinstance(op.leak, float | int) and op.leak == 0:
-        return found
+        return clipped
     leak = op.leak if isinstance(op.leak, float | int) else fetch(op.leak, mean)
-    identity = [mean, 1.0, *[0.0] * order]
-    return [(1 - leak) * c + leak * line for c, line in zip(found, identity, strict=False)]
+    found = [(1 - leak) * c for c in clipped]
+    found[:2] = [c + line for c, line in zip(found, (leak * mean, leak), strict=False)]
+    return found
 
 
-def _clip_derivatives(op: ops.Rectifier, mean: Tensor, std: Tensor, order: int) -> list[Tensor]:
+def _clip(low: float, high: float, mean: Tensor, std: Tensor, order: int) -> list[Tensor]:
+    if (low, high) == (0, math.inf):
+        found = _ramp_derivatives(mean, std, std.reciprocal(), order)
+    else:
+        found = [c.to(mean) for c in _clip_derivatives(low, high, mean.double(), std.double(), order)]
+    return [c * (k * (k - 1)) ** -0.5 if k > 1 else c for k, c in enumerate(found[: order + 1])]
+
+
+def _clip_derivatives(low: float, high: float, mean: Tensor, std: Tensor, order: int) -> list[Tensor]:
     """As `_ramp_derivatives` for clip(x, low, high), summed so that a distant bound costs no precision."""
     value, inside = torch.zeros_like(mean), torch.ones_like(mean)
     higher, inverse = [value] * (order - 1), std.reciprocal()
-    for bound, side in ((op.low, -1), (op.high, 1)):
+    for bound, side in ((low, -1), (high, 1)):
         if math.isfinite(bound):
             _, beyond, *others = _ramp_derivatives(side * (mean - bound), std, inverse, order)
             value, inside = value + bound * beyond - side * std * others[0], inside - beyond
             higher = [total - side ** (k + 1) * others[k] for k, total in enumerate(higher)]
-    return [value + mean * inside, inside, *higher][: order + 1]
+    return [value + mean * inside, inside, *higher]
 
 
 def _ramps(kind: str, mean: Tensor, std: Tensor, order: int) -> list[Tensor]:
-    blurs, weights, constant = ramp_sum(kind, mean.dtype == torch.float64)
-    shape, mean, std = mean.shape, mean.reshape(1, -1), std.expand_as(mean).reshape(1, -1)
-    width = torch.addcmul(mean.new_tensor(blurs)[:, None], std, std).sqrt()
+    ramps = ramp_sum(kind, mean.dtype == torch.float64)
+    size = _CHUNK_ENTRIES // len(ramps.blurs) if mean.is_cpu else max(mean.numel(), 1)
+    chunks = zip(mean.reshape(-1).split(size), std.expand_as(mean).reshape(-1).split(size), strict=True)
+    parts = zip(*(_sum_ramps(ramps, *chunk, order) for chunk in chunks), strict=True)
+    first, *others = (torch.cat(part).reshape(mean.shape) for part in parts)
+    return [(first + ramps.constant).clamp(*ramps.bounds), *others]
+
+
+def _sum_ramps(ramps: RampSum, mean: Tensor, std: Tensor, order: int) -> list[Tensor]:
+    """The coefficients, less the constant, of flat units. The ramps lie along a leading axis."""
+    width = (mean.new_tensor(ramps.blurs)[:, None] + std * std).sqrt()
     inverse = width.reciprocal()
-    derivatives = _ramp_derivatives(mean, width, inverse, order + max(weights))
-    narrowing = std * inverse
-    found = [mean.new_zeros(())] * (order + 1)
-    for m, weight in weights.items():
-        row, units = mean.new_tensor(weight), inverse**m
+    derivatives = _ramp_derivatives(mean, width, inverse, order + max(ramps.weights))
+    narrowing = std * inverse if order > 1 else std
+    found = [torch.zeros_like(mean)] * (order + 1)
+    for m, weights in ramps.weights.items():
+        row, units = mean.new_tensor(weights), inverse if m == 1 else inverse**m
         first = derivatives[m] if m < 2 else derivatives[m] * inverse ** (m - 1)
-        found[0] = found[0] + (row * _root_factorial(m - 2)) @ first
+        found[0] = torch.addmv(found[0], first.T, row, alpha=_root_factorial(m - 2))
         for k in range(1, order + 1):
             units = units if k == 1 else units * narrowing
             factor = _root_factorial(k + m - 2) / _root_factorial(k)
-            found[k] = found[k] + (row * factor) @ (derivatives[k + m] * units)
-    found[0] = found[0] + constant
-    return [c.reshape(shape) for c in found]
+            found[k] = torch.addmv(found[k], (derivatives[k + m] * units).T, row, alpha=factor)
+    return found
 
 
 def _elu(alpha: float, mean: Tensor, std: Tensor, order: int) -> list[Tensor]:

@@ -19,11 +19,15 @@ _SINGLE_TERMS, _DOUBLE_TERMS = 9, 16
 
 
 class RampSum(NamedTuple):
-    """The function `constant` + sum over m and j of `weights[m][j]` times the m-th derivative of ramp j."""
+    """The function `constant` + sum over m and j of `weights[m][j]` times the m-th derivative of ramp j.
+
+    `bounds` is the activation's range, which round-off must not leave.
+    """
 
     blurs: Floats
     weights: dict[int, Floats]
     constant: float = 0.0
+    bounds: tuple[float, float] = (-math.inf, math.inf)
 
 
 @cache
@@ -35,9 +39,9 @@ def ramp_sum(kind: str, double: bool) -> RampSum:
         return _gelu_tanh(16 if double else 11)
     blurs, weights = _logistic_mixture(_DOUBLE_TERMS if double else _SINGLE_TERMS)
     return {
-        "softplus": RampSum(blurs, {0: weights}),
-        "sigmoid": RampSum(blurs, {1: weights}),
-        "tanh": RampSum(blurs / 4, {1: 2 * weights}, -1.0),
+        "softplus": RampSum(blurs, {0: weights}, bounds=(0, math.inf)),
+        "sigmoid": RampSum(blurs, {1: weights}, bounds=(0, 1)),
+        "tanh": RampSum(blurs / 4, {1: 2 * weights}, -1.0, (-1, 1)),
         "silu": RampSum(blurs, {0: weights, 2: -weights * blurs}),
     }[kind]
 

@@ -10,7 +10,7 @@ from pushforward.methods.moments.activations import activation_mean
 def expected_softmax(mean: Tensor, cov: Tensor) -> Tensor:
     """Approximately E softmax(x) [..., classes] for x ~ N(mean, cov [..., classes, classes]); sums to 1.
 
-    softmax_k is 1 / sum_j exp(x_j - x_k). Each of these odds is replaced by the ratio of the two classes' exact
+    softmax_k is 1 / sum_j exp(x_j - x_k). Each of these odds becomes the ratio of the two classes' exact
     probabilities when they are alone, so the result is exact for two classes and at zero variance.
     """
     variance = cov.diagonal(dim1=-2, dim2=-1)
