@@ -37,7 +37,7 @@ def running_average(replicates: Iterator[Floats]) -> Estimate:
     return Estimate(mean, student_factor(count) * np.sqrt(squares))
 
 
-def with_unseen(estimate: Estimate, draws: int) -> Estimate:
+def with_unseen(estimate: Estimate, draws: float) -> Estimate:
     """Widen the error of a probability as Wilson's interval does, so that no hits gives 3.84 / draws."""
     unseen = UNSEEN_HITS / draws
     return Estimate(estimate.value, unseen + np.hypot(unseen, estimate.error))
@@ -50,6 +50,6 @@ def proportion(hits: Floats, points: int) -> Estimate:
 
 def root(variance: Estimate) -> Estimate:
     """A standard deviation from a variance. The error reaches the farther end of the interval."""
-    std = np.sqrt(variance.value)
+    std = np.sqrt(np.maximum(variance.value, 0))
     lowest = np.sqrt(np.maximum(variance.value - variance.error, 0))
-    return Estimate(std, np.maximum(std - lowest, np.sqrt(variance.value + variance.error) - std))
+    return Estimate(std, np.maximum(std - lowest, np.sqrt(std**2 + variance.error) - std))

@@ -12,8 +12,9 @@ import numpy as np
 from numba import float32, int32
 
 from pushforward.arrays import Floats, Ints
-from pushforward.graph.stages import FIRST_SMOOTH, OUTPUT, RECTIFIER, SMOOTH_KINDS, Stages
+from pushforward.graph.stages import END, FIRST, KIND, OUTPUT, RECTIFIER, Stages
 from pushforward.jit import kernel, lean_kernel
+from pushforward.methods.sampling.exact import SIGMOID, SILU, TANH, evaluate_exactly
 from pushforward.methods.sampling.simd import (
     LANES,
     Singles,
@@ -26,9 +27,6 @@ from pushforward.methods.sampling.simd import (
     store,
     subtract,
 )
-
-COMPILED_KINDS = ("tanh", "sigmoid", "silu")
-_TANH, _SIGMOID, _SILU = (FIRST_SMOOTH + SMOOTH_KINDS.index(kind) for kind in COMPILED_KINDS)
 
 # Columns of `Compiled.units`. Low and high are relative to the pre-activation at z = 0, and a smooth unit
 # keeps that in `_LOW`. `_CENTRE` is what to subtract for the activation to be 0 at z = 0.
@@ -56,48 +54,6 @@ class Compiled(NamedTuple):
         return y
 
 
-@lean_kernel
-def evaluate_exactly(
-    layout: Ints, weights: Floats, low: Floats, high: Floats, leak: Floats, pre: Floats, active: Floats
-) -> None:
-    """One point in double precision. `pre` comes in as the units' direct terms and leaves complete."""
-    for stage in range(len(layout)):
-        first, end, source_first, source_end, start, kind = layout[stage]
-        mine = pre[first:end]
-        for source in range(source_first, source_end):
-            value, row = active[source], weights[start + (source - source_first) * len(mine) :]
-            if value != 0:
-                for j in range(len(mine)):
-                    mine[j] += value * row[j]
-        for j in range(first, end):
-            if kind <= RECTIFIER:
-                inside = min(max(pre[j], low[j]), high[j])
-                active[j] = inside + leak[j] * (pre[j] - inside)
-            elif kind == _TANH:
-                active[j] = math.tanh(pre[j])
-            else:
-                active[j] = (pre[j] if kind == _SILU else 1.0) / (1 + math.exp(-pre[j]))
-
-
-@kernel
-def exact_outputs(
-    layout: Ints, entry: Floats, weights: Floats, low: Floats, high: Floats, leak: Floats, z: Singles
-) -> Floats:
-    """The outputs [outputs, n] of `Stages` at a few points [rank, n], in double precision."""
-    first, end = layout[-1, 0], layout[-1, 1]
-    y, pre, active = np.empty((end - first, z.shape[1])), np.empty(end), np.empty(end)
-    for i in range(z.shape[1]):
-        for j in range(end):
-            pre[j] = entry[0, j]
-        for axis in range(len(z)):
-            for j in range(end):
-                pre[j] += z[axis, i] * entry[1 + axis, j]
-        evaluate_exactly(layout, weights, low, high, leak, pre, active)
-        for j in range(first, end):
-            y[j - first, i] = pre[j]
-    return y
-
-
 @kernel
 def _centre(
     layout: Ints, entry: Floats, weights: Floats, low: Floats, high: Floats, leak: Floats
@@ -106,8 +62,8 @@ def _centre(
     evaluate_exactly(layout, weights, low, high, leak, pre, active)
     units = np.zeros((len(low), _COLUMNS), np.float32)
     for stage in range(len(layout) - 1):
-        for j in range(layout[stage, 0], layout[stage, 1]):
-            if layout[stage, 5] == RECTIFIER:
+        for j in range(layout[stage, FIRST], layout[stage, END]):
+            if layout[stage, KIND] == RECTIFIER:
                 units[j, _LOW], units[j, _HIGH] = low[j] - pre[j], high[j] - pre[j]
                 units[j, _CENTRE] = min(max(0.0, low[j] - pre[j]), high[j] - pre[j])
                 units[j, _KEEP], units[j, _LEAK] = 1 - leak[j], leak[j]
@@ -120,7 +76,7 @@ def _centre(
     for k in range(len(weights)):
         # Weight decay leaves weights whose products are subnormal, which many processors are slow at.
         singles[k] = weights[k] if abs(weights[k]) > 1e-18 else 0.0
-    return direct, singles, units, pre[layout[-1, 0] :].copy()
+    return direct, singles, units, pre[layout[-1, FIRST] :].copy()
 
 
 @kernel
@@ -135,7 +91,7 @@ def _evaluate(
     live, ranks = np.empty(count + 1, np.int64), np.zeros(len(layout), np.int64)
     for stage in range(len(layout)):
         for axis in range(rank):
-            for j in range(layout[stage, 0], layout[stage, 1]):
+            for j in range(layout[stage, FIRST], layout[stage, END]):
                 if entry[axis, j] != 0:
                     ranks[stage] = axis + 1
                     break
@@ -152,7 +108,7 @@ def _evaluate(
             _stage_sums(layout[stage], entry, ranks[stage], weights, inputs, live[:alive], active)
             alive = _activate(layout[stage], units, active, live, alive)
         for k in range(len(centre)):
-            found, row = active[(layout[-1, 0] + k) * LANES :], y[k, block:]
+            found, row = active[(layout[-1, FIRST] + k) * LANES :], y[k, block:]
             for lane in range(lanes):
                 row[lane] = centre[k] + found[lane]
 
@@ -199,7 +155,7 @@ def _stage_sums(
 @lean_kernel
 def _activate(stage: Ints, units: Singles, active: Singles, live: Ints, alive: int) -> int:
     """Activate a stage in place, append its live units to the `alive` already listed, and count them all."""
-    first, end, kind = stage[0], stage[1], stage[5]
+    first, end, kind = stage[FIRST], stage[END], stage[KIND]
     if kind == OUTPUT:
         return alive
     for j in range(first, end):
@@ -221,9 +177,9 @@ def _activate(stage: Ints, units: Singles, active: Singles, live: Ints, alive: i
 @lean_kernel
 def _logistic_family(kind: int, pre: float, centre: float, lanes: Singles) -> None:
     """Tanh, sigmoid or SiLU, each (a + b x) / (1 + exp(-c x)) - d."""
-    rate = float32(-2 / math.log(2) if kind == _TANH else -1 / math.log(2))
-    a = float32(2 if kind == _TANH else kind == _SIGMOID)
-    b, d = float32(kind == _SILU), centre + float32(kind == _TANH)
+    rate = float32(-2 / math.log(2) if kind == TANH else -1 / math.log(2))
+    a = float32(2 if kind == TANH else kind == SIGMOID)
+    b, d = float32(kind == SILU), centre + float32(kind == TANH)
     for lane in range(LANES):
         x = pre + lanes[lane]
         lanes[lane] = (a + b * x) / (float32(1) + _power_of_two(rate * x)) - d

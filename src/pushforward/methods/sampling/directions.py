@@ -30,6 +30,10 @@ class Rotation(NamedTuple):
         """Q's first columns are the leading eigenvectors of the outer products of gradients [n, dimension]."""
         return cls(*_reflections(gradients, min(_MOST_DIRECTIONS, len(gradients), gradients.shape[1] - 1)))
 
+    def first_axis(self) -> Floats:
+        """Q's first column."""
+        return self.apply(np.eye(self.left.shape[1], 1))[:, 0]
+
     def apply(self, z: Floats) -> Floats:
         """Q @ z, for z [dimension, n]."""
         return z - self.left.T @ (self.right @ z)

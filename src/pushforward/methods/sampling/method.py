@@ -88,12 +88,11 @@ class SamplingRun(Run):
         return int(min(wanted, _MOST_POINTS, _MOST_VALUES // self._outputs.size))
 
     def expected_points(self) -> float:
-        """How many points in all should reach `tol`."""
         rate = 1 if self._variates == 1 else 0.5 + 0.4 / min(self._variates, 5)
         return self.size.total * min(max(1, self.error / self.tol), 1e30) ** (1 / rate)
 
-    def remaining_operations(self) -> float:
-        return (self.expected_points() - self.size.total) * self._sampler.operations
+    def operations_per_point(self) -> float:
+        return self._sampler.operations
 
     def extend(self, size: Size) -> None:
         self._fill(size)

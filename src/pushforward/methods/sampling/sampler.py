@@ -11,9 +11,10 @@ from pushforward.graph.network import Network
 from pushforward.jit import kernel
 from pushforward.laws.base import Law
 from pushforward.laws.parts import Embedding, UnitNormals
-from pushforward.methods.sampling.compiled import COMPILED_KINDS, Compiled, exact_outputs
+from pushforward.methods.sampling.compiled import Compiled
 from pushforward.methods.sampling.directions import Rotation, pilot_points, slopes
 from pushforward.methods.sampling.evaluation import body_and_head, checked_outputs, evaluate
+from pushforward.methods.sampling.exact import COMPILED_KINDS, exact_outputs
 from pushforward.methods.sampling.points import Points
 from pushforward.methods.sampling.simd import Singles
 from pushforward.methods.sampling.work import network_operations

@@ -52,8 +52,11 @@ class Run(ABC):
         """The most points in all."""
 
     @abstractmethod
-    def remaining_operations(self) -> float:
-        """The work that should bring the error within `tol`."""
+    def expected_points(self) -> float:
+        """How many points in all should bring the error within `tol`."""
+
+    @abstractmethod
+    def operations_per_point(self) -> float: ...
 
     @abstractmethod
     def extend(self, size: Size) -> None:

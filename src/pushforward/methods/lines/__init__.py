@@ -1,0 +1,1 @@
+"""Exact integration along one direction, and scrambled Sobol points across it."""

@@ -1,0 +1,83 @@
+"""The joint distribution of outputs that are known along a sample of lines."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from pushforward.arrays import Floats
+from pushforward.graph.network import Outputs
+from pushforward.results.distribution import Distribution, class_scores
+from pushforward.results.info import Estimate, Info
+from pushforward.results.lines_bundle import Bundle, with_bias
+from pushforward.results.lines_integrals import bin_masses, softmax_masses, wins
+from pushforward.results.lines_marginal import LinesMarginal
+from pushforward.results.lines_polylines import Polylines
+from pushforward.results.marginal import Marginal
+from pushforward.results.sampled import SampledDistribution
+from pushforward.results.sampled_errors import running_average
+
+# Several outputs trace only curves on the lines, so their joint density comes from this many values on them.
+_DENSITY_VALUES = 2**19
+
+
+class LinesDistribution(Distribution):
+    """The outputs along a `bundle` of lines through a space of `rank` dimensions."""
+
+    def __init__(self, bundle: Bundle, rank: int, outputs: Outputs, info: Info) -> None:
+        super().__init__(outputs, info)
+        self._bundle = bundle
+        self._rank = rank
+        checks = [] if bundle.checks is None else bundle.checks
+        self._checks = [SampledDistribution(values, rank, outputs, info) for values in checks]
+
+    @cached_property
+    def _moments(self) -> tuple[Estimate, Estimate]:
+        return self._bundle.moments()
+
+    def estimate_mean(self) -> Estimate:
+        return with_bias(self._moments[0], (y.estimate_mean() for y in self._checks))
+
+    def estimate_std(self) -> Estimate:
+        return with_bias(self._moments[1], (y.estimate_std() for y in self._checks))
+
+    def estimate_cov(self) -> Estimate:
+        cov, error = self._bundle.spread(self.mean(), full=True)
+        estimate = Estimate(cov, error + self._bundle.cut * np.outer(self.std(), self.std()))
+        return with_bias(estimate, (y.estimate_cov() for y in self._checks))
+
+    def estimate_softmax(self) -> Estimate:
+        estimate = self._shares(lambda lines: softmax_masses(lines.t, lines.weight, class_scores(lines.y)))
+        # The quadrature is good to about this.
+        estimate = Estimate(estimate.value / estimate.value.sum(), estimate.error + 1e-7)
+        return with_bias(estimate, (y.estimate_softmax() for y in self._checks))
+
+    def estimate_argmax(self) -> Estimate:
+        return with_bias(
+            self._shares(lambda lines: wins(*lines)), (y.estimate_argmax() for y in self._checks)
+        )
+
+    def estimate_histogram(self, edges: list[Floats]) -> Estimate:
+        counts = np.array([len(axis) - 1 for axis in edges])
+        table = np.array([np.pad(axis, (0, counts.max() + 1 - len(axis))) for axis in edges])
+        estimate = self._shares(lambda lines: bin_masses(*lines, table, counts).reshape(counts))
+        return with_bias(estimate, (y.estimate_histogram(edges) for y in self._checks))
+
+    def estimate_pdf(self, points: Floats) -> Estimate:
+        replicates, rng = self._bundle.replicates, np.random.default_rng(0)
+        n = _DENSITY_VALUES // (len(replicates) * len(self))
+        values = [lines.at_shares((np.arange(n) + rng.random(n)) / n).T for lines in replicates]
+        return SampledDistribution(
+            np.stack(values, axis=1), self._rank, self.outputs, self.info
+        ).estimate_pdf(points)
+
+    def marginal(self, weights: Floats, name: str) -> Marginal:
+        return LinesMarginal(self._bundle.project(weights), self.info, name)
+
+    def draw(self, n: int, rng: np.random.Generator) -> Floats:
+        return self._bundle.draw(n, rng)
+
+    def _shares(self, masses: Callable[[Polylines], Floats]) -> Estimate:
+        """Probabilities, from their masses on each replicate."""
+        shares = (masses(lines) / lines.masses().sum() for lines in self._bundle.replicates)
+        return self._bundle.probability(running_average(shares))

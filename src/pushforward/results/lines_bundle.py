@@ -1,0 +1,87 @@
+"""Independent replicates of a sample of lines, and the errors that their scatter does not show."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from pushforward.arrays import Floats
+from pushforward.results.info import Estimate
+from pushforward.results.lines_integrals import knot_weights
+from pushforward.results.lines_polylines import Polylines
+from pushforward.results.sampled_errors import average, root, with_unseen
+
+
+class Bundle(NamedTuple):
+    """Replicates of equally many lines.
+
+    Attributes:
+        draws: How many tries have been made to hit an event that lies off the lines; infinite if none can.
+        checks: For lines that only approximate the outputs: [2, outputs, replicates, n], the true and the
+            interpolated outputs at random points. A query's bias is how much it differs between the two.
+    """
+
+    replicates: list[Polylines]
+    draws: float
+    checks: Floats | None
+
+    def project(self, weights: Floats) -> "Bundle":
+        """The bundle of the single output `weights @ y`."""
+        if weights.tolist() == [1]:
+            return self
+
+        def combine(columns: Floats) -> Floats:
+            # Not a matrix product, whose rounding varies with position and would split point masses.
+            return sum((weights[k] * columns[k] for k in weights.nonzero()[0]), np.zeros(columns.shape[1:]))
+
+        replicates = [lines._replace(y=combine(lines.y.T)[:, None]) for lines in self.replicates]
+        checks = None if self.checks is None else combine(self.checks.swapaxes(0, 1))[:, None]
+        return Bundle(replicates, self.draws, checks)
+
+    def probability(self, estimate: Estimate) -> Estimate:
+        """Add to the error of a probability what the lines have not seen, and what lies beyond their ends."""
+        value, error = with_unseen(estimate, self.draws)
+        return Estimate(value, error + 2 * self.replicates[0].below[0])
+
+    def moments(self) -> tuple[Estimate, Estimate]:
+        """The means and standard deviations [outputs]."""
+        origin, means = self.replicates[0].y[len(self.replicates[0].t) // 2], []
+        for t, below, weight, y in self.replicates:
+            linear = knot_weights(t, below, weight)[0]
+            means.append(linear @ (y - origin) / linear.sum())
+        mean, error = average(np.array(means))
+        std, std_error = root(self.spread(origin + mean, full=False))
+        return Estimate(origin + mean, error + self.cut * std), Estimate(std, std_error + self.cut * std)
+
+    def spread(self, mean: Floats, full: bool) -> Estimate:
+        """The variances about `mean`, or the `full` covariance."""
+        spreads = []
+
+        def product(a: Floats, weights: Floats, b: Floats) -> Floats:
+            return (a.T * weights) @ b if full else weights @ (a * b)
+
+        for t, below, weight, y in self.replicates:
+            linear, square, cross = knot_weights(t, below, weight)
+            y = y - mean
+            neighbours = product(y[1:], cross[1:], y[:-1])
+            spreads.append((product(y, square, y) + neighbours + neighbours.T) / linear.sum())
+        return average(np.array(spreads))
+
+    @property
+    def cut(self) -> float:
+        """Twice what the lines' ends cut from the variance of a linear output, relative to it."""
+        return float(4 * self.replicates[0].below[0] * self.replicates[0].t[0] ** 2)
+
+    def draw(self, n: int, rng: np.random.Generator) -> Floats:
+        """Independent draws [n, outputs]."""
+        owners, u = rng.integers(len(self.replicates), size=n), rng.random(n)
+        y = np.empty((n, self.replicates[0].y.shape[1]))
+        for k, lines in enumerate(self.replicates):
+            y[owners == k] = lines.at_shares(u[owners == k])
+        return y
+
+
+def with_bias(estimate: Estimate, checks: Iterable[Estimate]) -> Estimate:
+    """Add to the error the difference between a query's answers on the true and interpolated checks, if any."""
+    answers = [check.value for check in checks]
+    return Estimate(estimate.value, estimate.error + abs(answers[0] - answers[1])) if answers else estimate
