@@ -2,7 +2,6 @@
 
 import argparse
 import hashlib
-import io
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 
 from benchmarks.harness import OUTPUT, data_folder
-from pushforward.nn.storage import write_atomically
+from pushforward.tables.writing import replacing
 
 Record = dict[str, Any]
 
@@ -41,9 +40,8 @@ def resume(folder: Path, name: str, settings: object, job: Callable[[], Record])
         start = time.process_time()
         record = job() | {"cpu_seconds": time.process_time() - start, "settings": repr(settings)}
         folder.mkdir(parents=True, exist_ok=True)
-        content = io.BytesIO()
-        np.savez(content, **record)
-        write_atomically(path, content.getvalue())
+        with replacing(path) as file:
+            np.savez(file, **record)
     with np.load(path) as arrays:
         return dict(arrays)
 

@@ -104,14 +104,12 @@ def run(splits: Splits, activation: str, hidden: Sequence[int], schedule: Schedu
     }
 
 
-def run_set(name: str, activation: str, depth: int, folder: Path, *, quick: bool, full: bool) -> Record:
+def run_set(name: str, activation: str, depth: int, folder: Path, quick: bool) -> Record:
     benchmark = SETS[name]
     table, tests = generated_set() if quick else read_set(name)
     schedule = Schedule(benchmark.steps, benchmark.batch_size, LEARNING_RATE)
     if quick:
         schedule = replace(schedule, steps=2)
-    elif activation != "relu" and not full:
-        tests = tests[: math.ceil(len(tests) / 4)]
     settings = (activation, [benchmark.width] * depth, schedule)
     job = partial(run, make_splits(table, tests), *settings)
     return resume(folder, f"{name}-{activation}-{depth}", (*settings, len(tests)), job)
@@ -193,7 +191,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--full",
         action="store_true",
-        help="run every activation as ReLU is run; by default, the first depth and a quarter of the splits",
+        help="try every depth with every activation, not only with ReLU",
     )
     options = parser.parse_args(arguments)
     folder = options.output / ("uci-quick" if options.quick else "uci")
@@ -202,7 +200,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         results[activation] = {name: {} for name in SETS}
         for depth in options.depths if activation == "relu" or options.full else options.depths[:1]:
             for name, runs in results[activation].items():
-                runs[depth] = run_set(name, activation, depth, folder, quick=options.quick, full=options.full)
+                runs[depth] = run_set(name, activation, depth, folder, options.quick)
     report(results)
 
 

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
@@ -42,6 +43,25 @@ def check_finite(name: str, values: Floats, estimator: BaseEstimator | None = No
         raise ArgumentError(
             f"{name} holds {value} at row {row}, column {column_name(estimator, column)} "
             f"({(~finite).sum()} such in all). Drop those rows or impute the values."
+        )
+
+
+def check_no_blank_target(y: ArrayLike) -> None:
+    values = np.asarray(y)
+    if not values.ndim or not values.size:
+        return  # scikit-learn has the right words for these.
+    if values.dtype.kind == "f":
+        check_finite("y", values.reshape(len(values), -1))
+    elif (blank := pd.isna(values)).any():
+        raise ArgumentError(f"y holds a missing label at row {np.argwhere(blank)[0, 0]}. Drop such rows.")
+
+
+def check_in_range(outputs: Floats, first_row: int) -> None:
+    """Refuse the rows of outputs [rows, ...] that have overflowed."""
+    if not (finite := np.isfinite(outputs)).all():
+        raise ArgumentError(
+            f"Row {first_row + np.argwhere(~finite)[0, 0]} of X, or its uncertainty, is too far from the "
+            "training data for a finite prediction. Check its units."
         )
 
 

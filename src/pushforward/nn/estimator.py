@@ -22,6 +22,7 @@ from pushforward.errors import ArgumentError, ModelError
 from pushforward.nn import checks
 from pushforward.nn.activation import Activation
 from pushforward.nn.likelihoods import Likelihood
+from pushforward.nn.linear import BayesianLinear
 from pushforward.nn.moments import Covariance, Moments, checked_covariance
 from pushforward.nn.perceptron import perceptron, split_covariance
 from pushforward.nn.priors import EmpiricalBayesPrior, FixedPrior, Prior
@@ -102,7 +103,7 @@ class DVIEstimator(BaseEstimator, ABC):
         check_is_fitted(self)
         arrays = {name: np.asarray(getattr(self, name)) for name in self._saved_names()}
         description = {
-            "options": self.get_params(deep=False),
+            "options": self._fitted_options,
             "steps": self.n_steps_,
             "arrays": {name: {"dtype": a.dtype.str, "values": a} for name, a in arrays.items()},
         }
@@ -128,6 +129,7 @@ class DVIEstimator(BaseEstimator, ABC):
             array = description["arrays"][name]
             setattr(estimator, name, np.array(array["values"], dtype=array["dtype"]))
         estimator.n_features_in_, estimator.n_steps_ = len(estimator.x_mean_), description["steps"]
+        estimator._fitted_options = options
         # Layers without storage, so that only the file's own tensors take memory.
         with torch.device("meta"):
             estimator.model_ = estimator._new_model(None)
@@ -171,14 +173,13 @@ class DVIEstimator(BaseEstimator, ABC):
         history = train(model, training, validation, self._schedule(training.size), generator)
         # Double precision, so that a prediction does not depend on the rows that come with it.
         self.model_ = model.double()
-        self.n_steps_ = history.steps
+        self.n_steps_, self._fitted_options = history.steps, self.get_params(deep=False)
         self.validation_scores_ = history.scores.double().numpy() + self._log_jacobian()
 
     def _checked_training_data(self, X: ArrayLike, y: ArrayLike) -> tuple[Floats, np.ndarray]:
         tags = self.__sklearn_tags__()
         with checks.refusing_as_ours():
-            if y is not None and (values := np.asarray(y)).dtype.kind == "f" and values.ndim and values.size:
-                checks.check_finite("y", values.reshape(len(values), -1))
+            checks.check_no_blank_target(y)
             x, targets = validate_data(
                 self,
                 X,
@@ -234,11 +235,13 @@ class DVIEstimator(BaseEstimator, ABC):
                 var=None if std is None else torch.from_numpy(std[rows] / scale).square(),
                 cov=None if cov is None else torch.from_numpy(cov[rows] / np.outer(scale, scale)),
             )
-            yield self._propagate(inputs)
+            outputs, shared = self._propagate(inputs)
+            checks.check_in_range(torch.cat([outputs.mean, outputs.variance()], 1).numpy(), start)
+            yield outputs, shared
 
     def _chunk_rows(self, correlated: bool) -> int:
-        outputs = self.model_.network[-1].weight_mean.shape[-1]  # type: ignore[index]
-        width = max(self.n_features_in_, *self.hidden, outputs)
+        widths = [layer.out_features for layer in self.model_.network if isinstance(layer, BayesianLinear)]
+        width, outputs = max(self.n_features_in_, *widths), widths[-1]
         return max(
             1, _CHUNK_NUMBERS // (width * (width if correlated or self.covariance == "full" else outputs))
         )

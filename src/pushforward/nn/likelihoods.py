@@ -69,7 +69,12 @@ class HomoscedasticGaussian(GaussianLikelihood):
 
     def __init__(self, targets: int = 1, *, batch_shape: Shape = ()) -> None:
         super().__init__()
-        self.log_noise = nn.Parameter(torch.zeros(*batch_shape, 1, targets))
+        self.raw_noise = nn.Parameter(torch.zeros(*batch_shape, 1, targets))
+
+    @property
+    def log_noise(self) -> Tensor:
+        """The log-variance. Adam moves a parameter by about its rate a step, and this one has far to go."""
+        return 10 * self.raw_noise
 
     def expected_log_likelihood(self, outputs: Moments, y: Tensor) -> Tensor:
         _check_targets(y, outputs.mean)

@@ -1,8 +1,6 @@
 """Saved models: tensors in safetensors, the rest as versioned JSON in its header. Nothing is pickled."""
 
 import json
-import os
-import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +9,8 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from pushforward.errors import ModelError
+from pushforward.errors import ModelError, TableError
+from pushforward.tables.writing import replacing
 
 VERSION = 1
 _KEY = "pushforward"
@@ -27,9 +26,10 @@ def write_model(
     """`plain` converts the values in `description` that JSON has no type for."""
     header = json.dumps({"version": VERSION, "kind": kind, **description}, default=plain)
     try:
-        write_atomically(path, safetensors.torch.save(dict(tensors), {_KEY: header}))
-    except OSError as cause:
-        raise ModelError(f"Cannot save to {path}: {cause.strerror}. Any file there is unchanged.") from cause
+        with replacing(path) as file:
+            file.write(safetensors.torch.save(dict(tensors), {_KEY: header}))
+    except TableError as cause:
+        raise ModelError(f"{cause} Any file there is unchanged.") from None
 
 
 def read_model(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -49,16 +49,3 @@ def read_model(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]
     if found != kind:
         raise ModelError(f"{path} holds a {found}, not a {kind}. Use {found}.load.")
     return description, tensors
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """After any failure, `path` holds either its old content or all of the new."""
-    partial = path.parent / f".{uuid.uuid4().hex}.partial"
-    try:
-        with partial.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
