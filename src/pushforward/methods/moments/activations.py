@@ -4,12 +4,18 @@ Zhang and Ching, "A Stochastic Polynomial Expansion for Uncertainty Propagation 
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
 from pushforward.methods.moments.coefficients import Activation, hermite_coefficients, positive_std
+from pushforward.methods.moments.variance import variance_ratio
+
+# Round-off beside a variance of zero can make a correlation of any size. True ones never come near this.
+_WILD_CORRELATION = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,9 +27,10 @@ class Expansion:
     Attributes:
         mean: The means of the outputs.
         gain: Cov(f(x_i), y) / Cov(x_i, y), for any y that is jointly Gaussian with x.
-        terms: Pairs (p, u), in rising order of p.
+        terms: Pairs (p, u), where p starts at 0 and rises by at most 1 at a time.
         input_variance: The variances that the expansion was made at.
         inverse_std: The reciprocals of their square roots, finite even where they are zero.
+        remainder: What is added to the variances to make up for the terms left out, if anything.
     """
 
     mean: Tensor
@@ -31,21 +38,36 @@ class Expansion:
     terms: tuple[tuple[int, Tensor], ...]
     input_variance: Tensor
     inverse_std: Tensor
+    remainder: Tensor | None = None
 
     def variance(self) -> Tensor:
         """The variances of the outputs [..., d], at a cost linear in d."""
-        return self.input_variance * sum(u * u for _, u in self.terms)
+        series = self.input_variance * sum(u * u for _, u in self.terms)
+        return series if self.remainder is None else series + self.remainder
 
     def covariance(self, cov: Tensor) -> Tensor:
         """The covariance of the outputs, from that of the inputs [..., d, d]."""
-        (power, u), *lower = reversed(self.terms)
-        total = _outer(u)
-        correlation = cov * _outer(self.inverse_std) if power else None
-        for next_power, u in lower:
-            if correlation is not None and next_power < power:
-                total = total * correlation
-            power, total = next_power, torch.addcmul(total, u[..., :, None], u[..., None, :])
-        return total * cov
+        series = self.covariance_with(self, cov)
+        return series if self.remainder is None else series + torch.diag_embed(self.remainder)
+
+    def covariance_with(self, other: "Expansion", cov: Tensor) -> Tensor:
+        """The covariance [..., d, e] with the outputs of other units, from that of the inputs."""
+        pairs = zip(self.terms, other.terms, strict=True)
+        *lower, (power, u, v) = [(p, u[..., :, None], v[..., None, :]) for (p, u), (_, v) in pairs]
+        total = u * v
+        if power:
+            correlation = (cov * self.inverse_std[..., :, None]).mul_(other.inverse_std[..., None, :])
+            correlation = correlation.clamp_(-_WILD_CORRELATION, _WILD_CORRELATION)
+        for next_power, u, v in reversed(lower):
+            if next_power < power:
+                total.mul_(correlation)
+            power = next_power
+            total.addcmul_(u, v)
+        return total.mul_(cov)
+
+
+# Makes the expansion of an activation at a mean and a variance.
+Expand: TypeAlias = Callable[[Activation, Tensor, Tensor], Expansion]
 
 
 def activation_mean(op: Activation, mean: Tensor, variance: Tensor) -> Tensor:
@@ -59,15 +81,24 @@ def ptpe_expansion(op: Activation, mean: Tensor, variance: Tensor, order: int = 
     Orders 1 and 2 truncate the Hermite series. Order 3 takes x^3 whole, and so counts its part along x a
     second time, in the covariance and in the gain.
     """
+    series = truncated_series(op, mean, variance, order)
+    if order < 3:
+        return series
+    first, second, third = series.terms
+    along_x = math.sqrt(1.5) * third[1]
+    return replace(series, gain=series.gain + along_x, terms=(first, (0, along_x), second, third))
+
+
+def hermite_expansion(op: Activation, mean: Tensor, variance: Tensor, order: int) -> Expansion:
+    """The Hermite series to `order` for covariances, with exact variances and the exact gain."""
+    series = truncated_series(op, mean, variance, order)
+    exact = series.input_variance * variance_ratio(op, mean, positive_std(variance))
+    return replace(series, remainder=(exact - series.variance()).relu())
+
+
+def truncated_series(op: Activation, mean: Tensor, variance: Tensor, order: int) -> Expansion:
+    """The first `order` terms of the Hermite series, which never overstate a variance."""
     std = positive_std(variance)
     value, *coefficients = hermite_coefficients(op, mean, std, order)
-    gain, terms = coefficients[0], list(enumerate(coefficients))
-    if order == 3:
-        linear_part = math.sqrt(1.5) * coefficients[2]
-        gain = gain + linear_part
-        terms.insert(1, (0, linear_part))
-    return Expansion(value, gain, tuple(terms), variance.clamp(min=0), std.reciprocal())
-
-
-def _outer(u: Tensor) -> Tensor:
-    return u[..., :, None] * u[..., None, :]
+    terms = tuple(enumerate(coefficients))
+    return Expansion(value, coefficients[0], terms, variance.clamp(min=0), std.reciprocal())

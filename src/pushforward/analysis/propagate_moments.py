@@ -1,0 +1,120 @@
+"""Means and covariances of a batch of Gaussians, on tensors and with gradients."""
+
+import math
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from pushforward import methods
+from pushforward.errors import ArgumentError, LawError, UnsupportedError
+from pushforward.frontends.load import load
+from pushforward.graph.network import Network
+from pushforward.laws.covariance import factorise
+from pushforward.methods.base import Method
+from pushforward.methods.moments.base import DifferentiableMethod
+from pushforward.methods.moments.gaussians import Gaussians
+
+# How far a correlation may be off through round-off.
+_ROUND_OFF = 1e-6
+# Finite differences step this far outside the covariance matrices.
+_DIFFERENCE_STEP = 1e-5
+
+
+def propagate_moments(
+    net: Any, mean: Tensor, cov: Tensor, method: str | Method = "ptpe"
+) -> tuple[Tensor, Tensor]:
+    """The approximate mean and covariance of the outputs, for a Gaussian input in each row.
+
+    The work is done in the dtype and on the device of `mean`. Gradients flow to `mean`, to `cov` and to the
+    parameters of a torch module, and are finite at zero variance.
+
+    Args:
+        net: A `Network`, or anything that `load` takes. Load it once if you call this in a loop.
+        mean: [rows, d], or rows in the network's input shape; float32 or float64.
+        cov: The covariances [rows, d, d] of the flattened inputs. For independent inputs, their variances in
+            the shape of `mean` will do, and cost less.
+        method: "ptpe", "hermite", "adf", "linearization", "unscented", or an instance of one of them.
+
+    Returns:
+        The means [rows, outputs] and covariances [rows, outputs, outputs].
+    """
+    chosen = None if method == "auto" else methods.resolve(method)
+    if not isinstance(chosen, DifferentiableMethod):
+        raise UnsupportedError(
+            f"propagate_moments cannot run method {method!r}. Use 'ptpe', 'hermite', 'adf', 'linearization' "
+            "or 'unscented', or call pushforward.propagate for each row."
+        )
+    x = _checked_gaussians(mean, cov)
+    network = net if isinstance(net, Network) else load(net, example_shape=tuple(mean.shape[1:]))
+    _check_input_shape(network, tuple(mean.shape[1:]))
+    if len(mean) == 0:
+        size = network.outputs.size
+        return mean.new_empty(0, size), mean.new_empty(0, size, size)
+    return chosen.moments(network, x).tidy()
+
+
+def _check_input_shape(net: Network, shape: tuple[int, ...]) -> None:
+    given, taken = ([n for n in sizes if n != 1] for sizes in (shape, net.input_shape))
+    if math.prod(shape) != net.input_size or (min(len(given), len(taken)) > 1 and given != taken):
+        raise ArgumentError(
+            f"mean has rows of shape {shape}, but the network takes [rows, {net.input_size}] or rows of shape "
+            f"{net.input_shape}."
+        )
+
+
+def _checked_gaussians(mean: Tensor, cov: Tensor) -> Gaussians:
+    for name, value in (("mean", mean), ("cov", cov)):
+        if not isinstance(value, Tensor) or value.dtype not in (torch.float32, torch.float64):
+            seen = value.dtype if isinstance(value, Tensor) else type(value).__name__
+            raise ArgumentError(
+                f"{name} must be a float32 or float64 tensor; got {seen}. Use torch.as_tensor."
+            )
+    if mean.ndim < 2:
+        raise ArgumentError(
+            f"mean must be [rows, inputs]; got {tuple(mean.shape)}. For one row, pass mean[None]."
+        )
+    flat = mean.flatten(1)
+    matrices = (*flat.shape, flat.shape[1])
+    if cov.shape not in (matrices, mean.shape):
+        raise ArgumentError(
+            f"cov has shape {tuple(cov.shape)}. For a mean of shape {tuple(mean.shape)} it must hold "
+            f"covariances {matrices}, or variances in the mean's shape. Use expand to repeat one matrix."
+        )
+    x = Gaussians(flat, (cov if cov.shape == matrices else cov.flatten(1)).to(mean))
+    with torch.no_grad():
+        _check_values(x, _DIFFERENCE_STEP if cov.requires_grad else 0)
+    return x
+
+
+def _check_values(x: Gaussians, slack: float) -> None:
+    # A matrix that is repeated by `expand` is checked once.
+    spread = x.spread[:1] if x.spread.stride(0) == 0 else x.spread
+    variances = spread if x.independent else spread.diagonal(dim1=-2, dim2=-1)
+    _require(x.mean.isfinite(), x.mean, "mean must be finite")
+    _require(spread.isfinite(), spread, "cov must be finite")
+    _require(variances >= -slack, variances, "Variances must be 0 or more")
+    if not x.independent:
+        _check_matrices(spread, variances + 2 * slack, slack)
+
+
+def _check_matrices(cov: Tensor, variances: Tensor, slack: float) -> None:
+    std = variances.double().sqrt().clamp(min=1e-150)
+    scale = std[:, :, None] * std[:, None, :]
+    _require((cov - cov.mT).abs() <= _ROUND_OFF * scale + slack, cov, "cov must be symmetric")
+    correlation = cov / scale
+    correlation.diagonal(dim1=-2, dim2=-1).fill_(1 + _ROUND_OFF * cov.shape[-1])
+    for row in torch.linalg.cholesky_ex(correlation).info.nonzero()[:1, 0].tolist():
+        _refuse_matrix(cov[row].double().cpu(), row)
+
+
+def _refuse_matrix(cov: Tensor, row: int) -> NoReturn:
+    factorise(((cov + cov.T) / 2).numpy(), f"cov of row {row}")
+    raise LawError(f"cov of row {row} is not positive semi-definite.")
+
+
+def _require(holds: Tensor, values: Tensor, demand: str) -> None:
+    if not holds.all():
+        row, *columns = (~holds).nonzero()[0].tolist()
+        place = f"row {row}, column{'s' * (len(columns) > 1)} {' and '.join(map(str, columns))}"
+        raise LawError(f"{demand}; got {values[row, *columns].item():g} in {place}.")

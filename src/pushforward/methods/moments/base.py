@@ -1,0 +1,83 @@
+"""What the Gaussian methods share: a law goes through component by component."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pushforward.errors import ArgumentError, ModelError
+from pushforward.graph.network import Network
+from pushforward.laws.base import Law
+from pushforward.methods.base import Method
+from pushforward.methods.moments.gaussians import Gaussians, components
+from pushforward.results.distribution import Distribution
+from pushforward.results.gaussian import GaussianDistribution
+from pushforward.results.info import Info
+
+
+class Moments(NamedTuple):
+    """Means [rows, outputs] and covariances [rows, outputs, outputs]."""
+
+    mean: Tensor
+    cov: Tensor
+
+    @classmethod
+    def joined(cls, chunks: "list[Moments]") -> "Moments":
+        return chunks[0] if len(chunks) == 1 else cls(*map(torch.cat, zip(*chunks, strict=True)))
+
+    def tidy(self) -> "Moments":
+        """With the covariance exactly symmetric, and a variance that came out negative set to zero."""
+        cov = (self.cov + self.cov.mT) / 2
+        variance = cov.diagonal(dim1=-2, dim2=-1)
+        return Moments(self.mean, cov - torch.diag_embed(torch.where(variance < 0, variance, 0)))
+
+
+@dataclass(frozen=True)
+class GaussianMethod(Method):
+    """A method that turns each Gaussian component of a law into a Gaussian of the outputs."""
+
+    @abstractmethod
+    def component_moments(self, net: Network, x: Gaussians, seed: int) -> Moments:
+        """The outputs' moments for a batch of components in float64."""
+
+    def run(self, net: Network, law: Law, tol: float, seed: int) -> Distribution:
+        weights, batches = zip(*components(law), strict=True)
+        with torch.no_grad():
+            found = Moments.joined([self.component_moments(net, x, seed) for x in batches]).tidy()
+        means, covs = (tensor.double().numpy() for tensor in found)
+        if not (np.isfinite(means).all() and np.isfinite(covs).all()):
+            raise ModelError(
+                f"Method {self.name!r} found moments that are not finite. Check the model's weights, and "
+                "the units and spread of the inputs."
+            )
+        info = Info(self.name, "approximate", work={"components": len(means)})
+        return GaussianDistribution(np.concatenate(weights), means, covs, net.outputs, info)
+
+
+@dataclass(frozen=True)
+class DifferentiableMethod(GaussianMethod):
+    """A deterministic Gaussian method, which `propagate_moments` can run on tensors."""
+
+    @abstractmethod
+    def moments(self, net: Network, x: Gaussians) -> Moments:
+        """The outputs' moments in the dtype and on the device of x, with gradients."""
+
+    def component_moments(self, net: Network, x: Gaussians, seed: int) -> Moments:
+        return self.moments(net, x)
+
+
+def check_count(value: int, name: str, most: float = np.inf) -> None:
+    if not (isinstance(value, Integral) and 1 <= value <= most):
+        limit = "1 or more" if most == np.inf else f"from 1 to {most}"
+        raise ArgumentError(f"{name} must be a whole number, {limit}; got {value!r}.")
+
+
+def check_positive(value: float, name: str, or_zero: bool = False) -> None:
+    if not (isinstance(value, Real) and (0 < value < np.inf or (or_zero and value == 0))):
+        raise ArgumentError(
+            f"{name} must be a finite number {'0 or more' if or_zero else 'above 0'}; got {value!r}."
+        )
