@@ -32,10 +32,15 @@ def pad(x: Tensor, padding: ops.Padding, value: float = 0.0) -> Tensor:
     return functional.pad(x, amounts, value=value) if any(amounts) else x
 
 
+def as_images(x: Tensor, space: int) -> Tensor:
+    """x as [images, channels, *space], which keeps its layout in memory."""
+    return x.unsqueeze(1) if x.ndim == space + 1 else x.flatten(0, -space - 2)
+
+
 def convolve(op: ops.Conv, x: Tensor, bias: Tensor | None = None) -> Tensor:
     """The convolution of x [..., channels, *space], plus `bias` in the same pass."""
     space = len(op.stride)
-    images = x.reshape(-1, *x.shape[-space - 1 :])
+    images = as_images(x, space)
     margins = tuple(before for before, _ in op.padding)
     if any(before != after for before, after in op.padding):
         images, margins = pad(images, op.padding), (0,) * space
@@ -47,10 +52,10 @@ def convolve(op: ops.Conv, x: Tensor, bias: Tensor | None = None) -> Tensor:
 def _average_pool(op: ops.AvgPool, x: Tensor) -> Tensor:
     space = len(op.window)
     pool = functional.avg_pool1d if space == 1 else functional.avg_pool2d
-    planes = x.reshape(-1, 1, *x.shape[-space:])
+    planes = as_images(x, space)
     y = pool(pad(planes, op.padding), op.window, op.stride)
     if not op.count_padding and any(map(any, op.padding)):
-        y = y / pool(pad(x.new_ones(1, *planes.shape[1:]), op.padding), op.window, op.stride)
+        y = y / pool(pad(x.new_ones(1, 1, *planes.shape[2:]), op.padding), op.window, op.stride)
     return y.reshape(*x.shape[:-space], *y.shape[2:])
 
 
@@ -62,8 +67,10 @@ def _add(op: ops.Add, first: Tensor, *others: Tensor) -> Tensor:
 
 
 def _gather(op: ops.Gather, x: Tensor) -> Tensor:
-    with_zero = functional.pad(x.reshape(len(x), x.shape[1:].numel()), (0, 1))
-    return with_zero[:, op.index.to(x.device)]
+    flat, index = x.flatten(1), op.index.to(x.device).flatten()
+    if op.index.min() < 0:
+        flat, index = functional.pad(flat, (1, 0)), index + 1
+    return flat.index_select(1, index).reshape(len(x), *op.index.shape)
 
 
 _LINEAR_PARTS: dict[type, Callable[..., Any]] = {

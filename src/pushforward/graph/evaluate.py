@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,13 +10,38 @@ from torch import Tensor
 from torch.nn import functional
 
 from pushforward.graph import ops
-from pushforward.graph.affine import constant_part, convolve, linear_part, pad
+from pushforward.graph.affine import as_images, constant_part, convolve, linear_part, pad
 from pushforward.graph.ops import fetch
 
 
 def apply(op: ops.Op, *inputs: Tensor) -> Tensor:
     """The op on tensors [rows, *shape]. The inputs are left unchanged."""
     return _RULES.get(type(op), _affine)(op, *inputs)
+
+
+def apply_quickly(op: ops.Op, overwrite: bool, x: Tensor, *others: Tensor) -> Tensor:
+    """As `apply`, but the result may have any layout in memory, and takes that of x if it may `overwrite` it."""
+    if overwrite and not x.requires_grad:
+        match op:
+            case ops.Rectifier(low=0, high=math.inf, leak=float(leak)):
+                return functional.leaky_relu_(x, leak) if leak else x.relu_()
+            case ops.Smooth(kind="tanh"):
+                return x.tanh_()
+            case ops.Add(coefficients=(1, coefficient)):
+                return x.add_(others[0], alpha=coefficient)
+            case ops.Scale(scale=scale, shift=shift) if scale is not None and shift is not None:
+                return x.mul_(fetch(scale, x)).add_(fetch(shift, x))
+    if isinstance(op, ops.Conv) and x.ndim == 4 and len(op.stride) == 2 and x.dtype != torch.float64:
+        x = x.contiguous(memory_format=torch.channels_last)
+    return apply(op, x, *others)
+
+
+def cast(op: ops.Op, like: Tensor) -> ops.Op:
+    """The op with its fixed weights in the dtype and on the device of `like`, laid out for `apply_quickly`."""
+    weights: dict[str, Any] = {k: w.to(like) for k, w in ops.weights(op).items() if isinstance(w, Tensor)}
+    if "weight" in weights and weights["weight"].ndim == 4 and like.dtype != torch.float64:
+        weights["weight"] = weights["weight"].contiguous(memory_format=torch.channels_last)
+    return replace(op, **weights) if weights else op  # type: ignore[type-var]
 
 
 def pooling_windows(op: ops.MaxPool, x: Tensor, fill: float) -> Tensor:
@@ -32,11 +58,20 @@ def _affine(op: ops.Affine, *inputs: Tensor) -> Tensor:
     return y if constant is None else y + constant
 
 
+def _scale(op: ops.Scale, x: Tensor) -> Tensor:
+    if op.scale is None or op.shift is None:
+        return _affine(op, x)
+    # With x first, the result keeps its layout in memory.
+    return (x * fetch(op.scale, x)).add_(fetch(op.shift, x))
+
+
 def _bias(op: ops.Dense | ops.Conv, like: Tensor) -> Tensor | None:
     return None if op.bias is None else fetch(op.bias, like)
 
 
 def _rectify(op: ops.Rectifier, x: Tensor) -> Tensor:
+    if (op.low, op.high) == (0, math.inf) and isinstance(op.leak, float | int) and op.leak != 0:
+        return functional.leaky_relu(x, op.leak)
     inside = x.relu() if (op.low, op.high) == (0, math.inf) else x.clamp(op.low, op.high)
     if isinstance(op.leak, float | int):
         return inside if op.leak == 0 else torch.add(inside, x - inside, alpha=op.leak)
@@ -46,8 +81,10 @@ def _rectify(op: ops.Rectifier, x: Tensor) -> Tensor:
 def _max_pool(op: ops.MaxPool, x: Tensor) -> Tensor:
     space = len(op.window)
     pool = functional.max_pool1d if space == 1 else functional.max_pool2d
-    planes = pad(x.reshape(-1, 1, *x.shape[-space:]), op.padding, -math.inf)
-    y = pool(planes, op.window, op.stride, 0, op.dilation)
+    images, margins = as_images(x, space), tuple(before for before, _ in op.padding)
+    if any(a != b or 2 * a > size for (a, b), size in zip(op.padding, op.window, strict=True)):
+        images, margins = pad(images, op.padding, -math.inf), (0,) * space
+    y = pool(images, op.window, op.stride, margins, op.dilation)
     return y.reshape(*x.shape[:-space], *y.shape[2:])
 
 
@@ -66,6 +103,7 @@ _SMOOTH: dict[str, Callable[[Tensor, float], Tensor]] = {
 _RULES: dict[type, Callable[..., Any]] = {
     ops.Dense: lambda op, x: functional.linear(x, fetch(op.weight, x), _bias(op, x)),
     ops.Conv: lambda op, x: convolve(op, x, _bias(op, x)),
+    ops.Scale: _scale,
     ops.Rectifier: _rectify,
     ops.Smooth: lambda op, x: _SMOOTH[op.kind](x, op.parameter),
     ops.MaxPool: _max_pool,

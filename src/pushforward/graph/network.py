@@ -1,6 +1,7 @@
 """A network: an immutable graph of ops with static shapes."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,7 +15,7 @@ from torch import Tensor
 from pushforward.arrays import Floats, Shape, as_floats
 from pushforward.errors import ArgumentError, UnsupportedError
 from pushforward.graph import ops
-from pushforward.graph.evaluate import apply
+from pushforward.graph.evaluate import apply_quickly, cast
 
 Value = TypeVar("Value")
 
@@ -102,8 +103,17 @@ class Network:
 
     def forward(self, x: Tensor) -> Tensor:
         """Evaluate [rows, ...] to [rows, outputs] in the dtype and on the device of x, with gradients."""
-        y = self.walk(x.reshape(len(x), *self.input_shape), lambda node, *inputs: apply(node.op, *inputs))
+        steps = iter(self.memo(("steps", x.dtype, x.device), lambda: self._steps(x)))
+        start = x.reshape(len(x), *self.input_shape)
+        y = self.walk(start, lambda _, *inputs: apply_quickly(*next(steps), *inputs))
         return y.reshape(len(x), self.outputs.size)
+
+    def _steps(self, like: Tensor) -> list[tuple[ops.Op, bool]]:
+        """Each op, ready for tensors like this one, and whether it may overwrite its first input."""
+        readers = Counter(source for node in self.nodes for source in node.inputs)
+        spare = [readers[k] == 1 and _makes_new_tensor(node.op) for k, node in enumerate(self.nodes)]
+        with torch.inference_mode(False):
+            return [(cast(node.op, like), spare[node.inputs[0]]) for node in self.nodes[1:]]
 
     def walk(self, start: Value, rule: Callable[..., Value]) -> Value:
         """Carry any kind of value from input to output by `rule(node, *values of its inputs)`.
@@ -155,3 +165,10 @@ class Network:
 
     def __repr__(self) -> str:
         return f"Network({self.input_shape} -> {self.outputs.size} outputs, {len(self.nodes) - 1} ops)"
+
+
+def _makes_new_tensor(op: ops.Op) -> bool:
+    """Whether the op's result never shares memory with another tensor."""
+    if isinstance(op, ops.Scale):
+        return op.scale is not None
+    return isinstance(op, ops.Dense | ops.Conv) or (isinstance(op, ops.Add) and len(op.coefficients) > 1)

@@ -22,6 +22,7 @@ from pushforward.frontends.tracing.indexing import flatten_and_join
 from pushforward.frontends.tracing.tracer import NoRuleError, Traced, Tracer, check_size
 
 _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
+_ROW_BY_ROW = ("Add", "Sub", "Mul", "Div", "Max", "Min", "Where", "Concat")
 # Shapes, axes and pads are short; inference need not be shown the weights.
 _LONGEST_SETTING = 64
 
@@ -67,9 +68,9 @@ class Walk:
         return self.values[name]
 
     def _compute(self, node: NodeProto, inputs: list[Any]) -> None:
-        if node.op_type == "Reshape" and self.batch and self.batch > 1 and isinstance(inputs[0], Traced):
-            inputs[1] = _for_one_row(inputs[1], inputs[0].size, self.batch)
-        elif node.op_type == "CastLike":
+        if self.batch and self.batch > 1 and found_in(inputs, Traced):
+            inputs = _for_one_row(node.op_type, inputs, self.batch)
+        if node.op_type == "CastLike":
             node = helper.make_node("Cast", node.input[:1], node.output, to=self.types[node.input[1]])
             del inputs[1]
         shapes = self._infer(node, inputs)
@@ -179,8 +180,18 @@ def _measure(node: NodeProto, shape: Shape) -> np.ndarray:
     return np.array(measured, dtype=np.int64)
 
 
-def _for_one_row(target: Any, size: int, batch: int) -> Any:
-    """A Reshape's target shape, without the fixed batch that the exporter wrote into its first axis."""
-    if isinstance(target, np.ndarray) and len(target) and target[0] > 0 and target[0] % batch == 0:
-        return target if target.prod() == size else np.concatenate([target[:1] // batch, target[1:]])
-    return target
+def _for_one_row(op: str, inputs: list[Any], batch: int) -> list[Any]:
+    """A node's inputs, without the fixed batch that the exporter wrote into shapes and folded constants."""
+    rank = len(found_in(inputs, Traced)[0].shape)
+    if op in ("Reshape", "Expand") and isinstance(target := inputs[-1], np.ndarray):
+        fits = op == "Reshape" and target.prod() == inputs[0].size
+        if len(target) and target[0] > 0 and target[0] % batch == 0 and not fits:
+            return [inputs[0], np.concatenate([target[:1] // batch, target[1:]])]
+    if op not in _ROW_BY_ROW:
+        return inputs
+
+    def is_repeated(value: Any) -> bool:
+        has_batch = isinstance(value, np.ndarray) and value.ndim == rank and len(value) == batch
+        return has_batch and bool((value == value[:1]).all())
+
+    return [value[:1] if is_repeated(value) else value for value in inputs]

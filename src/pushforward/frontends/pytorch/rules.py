@@ -35,6 +35,7 @@ MOVES = {
 SCATTERS = {"slice_scatter", "select_scatter", "copy"}
 # Ops that read only the shape of their first argument.
 LIKES = {
+    "fill",
     "zeros_like",
     "ones_like",
     "full_like",

@@ -52,13 +52,13 @@ def _visit(tracer: Tracer, node: fx.Node, arguments: Sequence[Any], options: Map
     name = full_name.split(".")[1] if is_aten else getattr(node.target, "__name__", full_name)
     tracer.kind, tracer.name = name, node.name
     sources = found_in([arguments, options], Traced)
+    if is_aten and name in LIKES and isinstance(arguments[0], Traced) and isinstance(node.args[0], fx.Node):
+        arguments, sources = [_zeros_like(node.args[0].meta["val"]), *arguments[1:]], sources[1:]
     if is_aten and not sources:
         return derive(_call, full_name, arguments, options)
     example, results, detail = node.meta.get("val"), [], ""
     try:
         if is_aten:
-            if name in LIKES:
-                return _call(full_name, [_zeros_like(node.args[0].meta["val"]), *arguments[1:]], options)  # type: ignore[union-attr]
             results = found_in(_apply(name, full_name, arguments, options, example), Traced)
             detail = "with indices"
     except NoRuleError as reason:
