@@ -1,15 +1,90 @@
-"""The choice of the method that should reach the tolerance with the least work."""
+"""The choice of the method that should reach the tolerance with the least work.
 
+Work is counted, never timed, so the choice depends only on the problem and the seed. A pilot is the first
+round of a method's own sample, and is kept if that method is chosen.
+"""
+
+import math
 from dataclasses import replace
 
+from pushforward.errors import UnsupportedError
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
-from pushforward.methods.sampling.method import Sobol
+from pushforward.methods.lines.method import LinesRun, least_operations, within_limits
+from pushforward.methods.lines.sheets import Sheets
+from pushforward.methods.plt.forecast import Forecast, forecast
+from pushforward.methods.plt.method import PLT
+from pushforward.methods.sampling.method import SamplingRun, Sobol
+from pushforward.methods.sampling.schedule import Run
+from pushforward.methods.sampling.work import MOST_OPERATIONS
 from pushforward.results.distribution import Distribution
+
+# One of PLT's scalar multiply-adds, in the operations of `methods.sampling.work`.
+_PLT_OPERATION = 50
+# An exact answer is worth this many times the work of a statistical one, and always a few milliseconds.
+_EXACT_WORTH = 3
+_TRIFLE = 2.5e8
 
 
 def run_auto(net: Network, law: Law, tol: float, seed: int) -> Distribution:
     """Propagate by the cheapest method that can state its error; `info.reason` says why it was chosen."""
-    y = Sobol().run(net, law, tol, seed)
-    y.info = replace(y.info, reason="sampling takes any network and any law")
+    exact = forecast(net, law, tol)
+    exact_work = math.inf if exact is None else exact.operations * _PLT_OPERATION
+    about_plt = "plt is not exact for this network and law" if exact is None else _describe_plt(exact)
+    run = None
+    if exact_work > _TRIFLE:
+        run, reason = _cheapest_sample(net, law, tol, seed)
+    if run is None or exact_work <= min(_EXACT_WORTH * _work(run), MOST_OPERATIONS):
+        try:
+            y = PLT().run(net, law, tol, seed)
+        except UnsupportedError:
+            about_plt = "plt was tried first, but passed its limits"
+        else:
+            return _explained(
+                y, f"{about_plt}, " + ("which is little work" if run is None else f"while {reason}")
+            )
+    if run is None:
+        run, reason = _cheapest_sample(net, law, tol, seed)
+    return run.finish(f"{reason}; {about_plt}")
+
+
+def _cheapest_sample(net: Network, law: Law, tol: float, seed: int) -> tuple[Run, str]:
+    """The pilot of sobol or lines, whichever promises less work, and the reason."""
+    sobol = SamplingRun(Sobol.name, net, law, tol, seed)
+    about_sobol = _describe("sobol", sobol, "points")
+    if _work(sobol) <= least_operations(net, law, tol):
+        return sobol, f"{about_sobol}, less than lines can cost"
+    if not (within_limits(net, law) and (sheets := Sheets(net, law)).exact):
+        return (
+            sobol,
+            f"{about_sobol}; lines is not exact along a line of this network and law, or it is too large",
+        )
+    lines = LinesRun(net, sheets, tol, seed)
+    about_lines = _describe("lines", lines, "lines")
+    if (_work(lines), lines.expected_points() / lines.limit) < (
+        _work(sobol),
+        sobol.expected_points() / sobol.limit,
+    ):
+        return lines, f"{about_lines}, whereas {about_sobol}"
+    return sobol, f"{about_sobol}, whereas {about_lines}"
+
+
+def _work(run: Run) -> float:
+    """The operations that a run should take in all; infinite if it should stop at its limit."""
+    points = run.expected_points()
+    return points * run.operations_per_point() if points <= run.limit else math.inf
+
+
+def _describe(method: str, run: Run, unit: str) -> str:
+    points, work = run.expected_points(), _work(run)
+    cost = f"{work:.0e} operations" if work < math.inf else "past its limit"
+    return f"a pilot says that {method} needs about {float(f'{points:.2g}'):,.0f} {unit} ({cost})"
+
+
+def _describe_plt(exact: Forecast) -> str:
+    return f"plt is exact with about {exact.regions:,} regions ({exact.operations * _PLT_OPERATION:.0e} operations)"
+
+
+def _explained(y: Distribution, reason: str) -> Distribution:
+    y.info = replace(y.info, reason=reason)
     return y

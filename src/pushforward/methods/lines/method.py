@@ -14,7 +14,7 @@ from pushforward.methods.lines.sheets import Sheets
 from pushforward.methods.lines.tracer import Traced, Tracer
 from pushforward.methods.sampling.schedule import REPLICATES, Run, Size
 from pushforward.methods.sampling.tally import LEVELS, ROUND_OFF
-from pushforward.methods.sampling.work import MOST_OPERATIONS, check_limit, in_parallel
+from pushforward.methods.sampling.work import MOST_OPERATIONS, check_limit, in_parallel, network_operations
 from pushforward.progress import Progress
 from pushforward.results.distribution import Distribution
 from pushforward.results.info import Info
@@ -22,8 +22,8 @@ from pushforward.results.lines import LinesDistribution
 from pushforward.results.lines_bundle import Bundle
 from pushforward.results.sampled_errors import UNSEEN_HITS
 
-MOST_OUTPUTS = 64
-MOST_VARIATES = 2**13
+_MOST_OUTPUTS = 64
+_MOST_VARIATES = 2**13
 # Every knot is kept, in at most 512 MiB.
 _MOST_NUMBERS = 2**26
 
@@ -48,12 +48,27 @@ class Lines(Method):
         check_limit(self.max_lines, "max_lines", REPLICATES)
 
     def run(self, net: Network, law: Law, tol: float, seed: int) -> Distribution:
-        if net.outputs.size > MOST_OUTPUTS or law.variates > MOST_VARIATES:
+        if not within_limits(net, law):
             raise WorkLimitError(
-                f"Method 'lines' takes at most {MOST_OUTPUTS} outputs and {MOST_VARIATES:,} uncertain inputs; here "
+                f"Method 'lines' takes at most {_MOST_OUTPUTS} outputs and {_MOST_VARIATES:,} uncertain inputs; here "
                 f"there are {net.outputs.size:,} and {law.variates:,}. Use method 'auto' or 'sobol'."
             )
         return LinesRun(net, Sheets(net, law), tol, seed, self.max_lines).finish()
+
+
+def within_limits(net: Network, law: Law) -> bool:
+    return net.outputs.size <= _MOST_OUTPUTS and law.variates <= _MOST_VARIATES
+
+
+def least_operations(net: Network, law: Law, tol: float) -> float:
+    """About the least work that `Lines` can take, known without a pilot."""
+    lines = REPLICATES if law.variates == 1 else _fewest_lines(tol)
+    return 3e8 + lines * (250_000 + 35 * network_operations(net))
+
+
+def _fewest_lines(tol: float) -> float:
+    """With fewer, the allowance for events that no line has met leaves too little of `tol`."""
+    return 3 * UNSEEN_HITS / tol
 
 
 class LinesRun(Run):
@@ -83,7 +98,7 @@ class LinesRun(Run):
         if self.error <= self.tol:
             return self.size.total
         scatter = self._largest_error(self._bundle()._replace(draws=np.inf))
-        return max(self.size.total * (scatter / self.tol) ** 1.25, 3 * UNSEEN_HITS / self.tol)
+        return max(self.size.total * (scatter / self.tol) ** 1.25, _fewest_lines(self.tol))
 
     def operations_per_point(self) -> float:
         return self._operations_per_line
@@ -109,7 +124,7 @@ class LinesRun(Run):
         self.size = size
         knots = sum(len(lines.t) for lines, _, _ in self._traced)
         self._operations_per_line = (
-            sum(batch.operations for batch in self._traced) + 3000 * knots
+            sum(batch.operations for batch in self._traced) + 5000 * knots + 50_000 * size.total
         ) / size.total
         self._measure()
 

@@ -56,7 +56,7 @@ def _walk(
             layout, weights, low, high, leak, reach, state, order, history, t[knots:], y[knots:]
         )
         if used:
-            line, knots, operations = line + 1, knots + used, operations + work + 4 * entry.size
+            line, knots, operations = line + 1, knots + used, operations + work + 10 * entry.size
         else:
             t, y = _doubled(t), _doubled(y.reshape(-1)).reshape(-1, outputs)
     return t[:knots].copy(), y[:knots].copy(), float(operations)
@@ -161,7 +161,7 @@ def _turn(
     inside = state[_FLOOR, unit] == low[unit] and state[_CEILING, unit] == high[unit]
     _enter(state, unit, (2 * rising - 1) * inside, low[unit], high[unit], leak[unit])
     _schedule(state, unit, unit + 1, reach)
-    kick, own, operations = (state[_GAIN, unit] - before) * state[_SLOPE, unit], 0, 2000
+    kick, own, operations = (state[_GAIN, unit] - before) * state[_SLOPE, unit], 0, 4000
     while layout[own, END] <= unit:
         own += 1
     for stage in range(own + 1, len(layout)):
@@ -185,7 +185,7 @@ def _turn(
 @lean_kernel
 def _work(rows: int, width: int) -> int:
     """The operations for one stage, of which `rows` rows of the matrix were used."""
-    return (rows + 8) * (200 + 6 * width)
+    return (rows + 8) * (500 + 10 * width)
 
 
 @lean_kernel
