@@ -13,7 +13,7 @@ An affine function, or the plane where it is zero, is an array [1 + d]: its valu
 import itertools
 import threading
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -21,8 +21,8 @@ from pushforward.arrays import Floats, Ints
 from pushforward.jit import lean_kernel
 
 NEIGHBOUR, FACET = 0, 1
-# As a NumPy value this is no literal to Numba, which would compile `clip` again for a literal.
-BELOW = np.False_
+# NumPy scalars, because for a Python constant Numba would compile `clip` once more.
+BELOW, BOTTOM = cast(bool, np.False_), cast(int, np.int64(0))
 
 # Heights this small, relative to the size of an affine function's terms, are round-off.
 _ON_PLANE = 2e-14

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pushforward.arrays import Floats, Ints
-from pushforward.geometry.cells import Workspace, measure_heights, scratch, section
+from pushforward.geometry.cells import BOTTOM, Workspace, measure_heights, scratch, section
 from pushforward.geometry.mesh import Mesh, integrate
 from pushforward.geometry.normal import normal_pdf
 from pushforward.jit import kernel, lean_kernel
@@ -81,7 +81,7 @@ def _sum_over_fibres(
             if not _locate(points[n], boxes[i], spans[i], inverses[i], margin, fixed):
                 continue
             start, end = mesh.starts[cells[i]], mesh.starts[cells[i] + 1]
-            vertices, links, first = mesh.points[start:end], mesh.links[start:end], np.int64(0)
+            vertices, links, first = mesh.points[start:end], mesh.links[start:end], BOTTOM
             for step in range(rank):
                 for axis in range(d):
                     plane[1 + axis] = frames[i, step, axis]

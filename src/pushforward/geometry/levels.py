@@ -6,7 +6,7 @@
 import numpy as np
 
 from pushforward.arrays import Floats, Ints
-from pushforward.geometry.cells import BELOW, Workspace, bisect, clip, copy_cell, measure_heights
+from pushforward.geometry.cells import BELOW, BOTTOM, Workspace, bisect, clip, copy_cell, measure_heights
 from pushforward.geometry.mesh import Mesh, integrate
 from pushforward.jit import kernel, lean_kernel
 
@@ -51,9 +51,7 @@ def _mass_of_lower_part(
 ) -> float:
     first, end = mesh.starts[cell], mesh.starts[cell + 1]
     measure_heights(mesh.points[first:end], plane, level, work.heights)
-    count = clip(
-        mesh.points[first:end], mesh.links[first:end], mesh.points.shape[1], BELOW, work, np.int64(0)
-    )
+    count = clip(mesh.points[first:end], mesh.links[first:end], mesh.points.shape[1], BELOW, work, BOTTOM)
     return integrate(work.points[:count], work.links[:count], mesh, cell, work, out) if count else 0.0
 
 

@@ -29,7 +29,7 @@ def _gauss_rules() -> tuple[Floats, Floats, Floats]:
 
 
 def _taylor_table(power: int, scale: float) -> Floats:
-    """Taylor coefficients in q, at each step's middle, of `scale` times the integral of exp(-q u^power / 2) on [0, 1]."""
+    """Taylor coefficients in q, at each step's middle, of `scale` times the mean of exp(-q u^power / 2), 0 < u < 1."""
     # Many short panels, because long Gauss rules lose their last digits.
     x, w = leggauss(12)
     u = ((x + 1) / 2 + np.arange(32)[:, None]).ravel() / 32

@@ -21,7 +21,8 @@ from pushforward.laws.parts import Embedding
 from pushforward.results.distribution import Distribution, class_scores
 from pushforward.results.info import Estimate, Info
 from pushforward.results.piecewise_marginal import PiecewiseMarginal
-from pushforward.results.regions import Regions, moment_estimates
+from pushforward.results.piecewise_moments import Moments, estimate_moments
+from pushforward.results.regions import Regions
 
 # The most pieces, times components of the law, over which the softmax is expanded: a few seconds' work.
 _MAX_SOFTMAX_WORK = 4_000_000
@@ -91,13 +92,13 @@ class PiecewiseDistribution(Distribution):
         return density.clip(0).reshape(at.shape[:-1]) / self._total
 
     def estimate_mean(self) -> Estimate:
-        return self._moments[0]
+        return self._moments.mean
 
     def estimate_std(self) -> Estimate:
-        return self._moments[1]
+        return self._moments.std
 
     def estimate_cov(self) -> Estimate:
-        return self._moments[2]
+        return self._moments.cov
 
     def estimate_softmax(self) -> Estimate:
         return self._softmax
@@ -107,7 +108,7 @@ class PiecewiseDistribution(Distribution):
         for part in self._parts:
             mesh = part.domain.mesh
             masses += mass_of_largest(mesh, part.maps, part.domain.masses, scratch(mesh.dimension))
-        if self._approximated:
+        if self.approximated:
             units = np.eye(len(self))
             for pair in zip(*np.triu_indices(len(self), 1), strict=True):
                 error[list(pair)] += self.marginal(units[pair[0]] - units[pair[1]], "").undecided(np.zeros(1))
@@ -120,7 +121,7 @@ class PiecewiseDistribution(Distribution):
         for part in self._parts:
             mesh = part.domain.mesh
             add_mass_in_bins(mesh, part.maps, joined, bounds, scratch(mesh.dimension), masses.ravel())
-        for k, unit in enumerate(np.eye(len(self)) if self._approximated else ()):
+        for k, unit in enumerate(np.eye(len(self)) if self.approximated else ()):
             undecided = self.marginal(unit, "").undecided(edges[k])
             np.moveaxis(error, k, -1)[...] += undecided[:-1] + undecided[1:]
         return Estimate((masses / self._total).clip(0, 1), error.clip(max=1))
@@ -135,19 +136,22 @@ class PiecewiseDistribution(Distribution):
                 f"Use histogram(edges), y[k].pdf(t), or surface_pdf(points, {rank}) for the density on it."
             )
         density = self.surface_pdf(points, rank)
-        if self._approximated or any(part.domain.doubt is not None for part in self._parts):
+        if self.approximated or any(part.domain.doubt is not None for part in self._parts):
             return Estimate.approximate(density)
         return Estimate(density, np.full(len(points), self._mass_error / self.std().prod()))
 
     def marginal(self, weights: Floats, name: str) -> PiecewiseMarginal:
         parts = [part.project(weights) for part in self._parts]
-        return PiecewiseMarginal(parts, partial(_draw, self._net, self._law, weights), self.info, name)
+        return PiecewiseMarginal(
+            parts, partial(_draw, self._net, self._law, weights), self._tol, self.info, name
+        )
 
     def draw(self, n: int, rng: np.random.Generator) -> Floats:
         return self._net(self._law.sample(n, rng))
 
     @property
-    def _approximated(self) -> bool:
+    def approximated(self) -> bool:
+        """Whether straight lines stand in for smooth activations."""
         return self._parts[0].slack is not None
 
     @property
@@ -164,8 +168,8 @@ class PiecewiseDistribution(Distribution):
         return sum(part.domain.mass_error for part in self._parts)
 
     @cached_property
-    def _moments(self) -> tuple[Estimate, Estimate, Estimate]:
-        return moment_estimates(self._parts)
+    def _moments(self) -> Moments:
+        return estimate_moments(self._parts, self._tol)
 
     @cached_property
     def _ranks(self) -> list[np.ndarray]:

@@ -12,7 +12,8 @@ from pushforward.errors import NoDensityError
 from pushforward.geometry.fibres import image_density
 from pushforward.results.info import Estimate, Info
 from pushforward.results.marginal import Marginal, checked_count
-from pushforward.results.regions import Regions, moment_estimates
+from pushforward.results.piecewise_moments import Moments, estimate_moments
+from pushforward.results.regions import Regions
 
 # Probabilities closer than this are equal but for round-off.
 _SAME_LEVEL = 1e-14
@@ -26,18 +27,19 @@ class PiecewiseMarginal(Marginal):
         self,
         parts: Sequence[Regions],
         draw: Callable[[int, np.random.Generator], Floats],
+        tol: float,
         info: Info,
         name: str,
     ) -> None:
         super().__init__(info, name)
-        self._parts, self._draw = parts, draw
+        self._parts, self._draw, self._tol = parts, draw, tol
 
     def estimate_mean(self) -> Estimate:
-        value, error = self._moments[0]
+        value, error = self._moments.mean
         return Estimate(value[0], error[0])
 
     def estimate_std(self) -> Estimate:
-        value, error = self._moments[1]
+        value, error = self._moments.std
         return Estimate(value[0], error[0])
 
     def estimate_cdf(self, t: Floats) -> Estimate:
@@ -89,8 +91,8 @@ class PiecewiseMarginal(Marginal):
         return (most - least).clip(0)
 
     @cached_property
-    def _moments(self) -> tuple[Estimate, Estimate, Estimate]:
-        return moment_estimates(self._parts)
+    def _moments(self) -> Moments:
+        return estimate_moments(self._parts, self._tol)
 
     @cached_property
     def _total(self) -> float:
@@ -102,7 +104,7 @@ class PiecewiseMarginal(Marginal):
 
     @cached_property
     def _negated(self) -> list[Regions]:
-        return [part.negated() for part in self._parts]
+        return [part.project(-np.ones(1)) for part in self._parts]
 
     @cached_property
     def _support(self) -> tuple[float, float]:

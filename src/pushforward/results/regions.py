@@ -1,8 +1,8 @@
 """Linear regions with their affine maps: what a piecewise result is made of."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from pushforward.arrays import Floats
 from pushforward.geometry.cells import scratch
 from pushforward.geometry.levels import mass_below
 from pushforward.geometry.mesh import Mesh, integrate_cells, value_ranges
-from pushforward.results.info import Estimate
 
 _EPSILON = float(np.finfo(float).eps)
 
@@ -51,6 +50,7 @@ class Domain:
         return out
 
 
+@dataclass(frozen=True, eq=False)
 class Regions:
     """A domain on whose cells the outputs are affine.
 
@@ -58,17 +58,23 @@ class Regions:
         maps: [cells, outputs, 1 + d].
         slack: [cells, outputs]: how far the network may be from `maps`; None if it is piecewise linear.
         extent: Gives the middle and half-width [2, outputs] of the outputs that the lost probability reaches.
+        widen: Gives the regions of a larger domain, whose lost probability is less by the factor passed.
     """
 
-    def __init__(
-        self, domain: Domain, maps: Floats, slack: Floats | None, extent: Callable[[], Floats]
-    ) -> None:
-        self.domain, self.maps, self.slack, self.extent = domain, maps, slack, extent
+    domain: Domain
+    maps: Floats
+    slack: Floats | None
+    extent: Callable[[], Floats]
+    widen: Callable[[float], "Regions"] | None = None
 
     @cached_property
     def ranges(self) -> Floats:
         """The least and greatest value of each map on its cell, [2, cells, outputs]."""
         return value_ranges(self.domain.mesh, self.maps)
+
+    @cached_property
+    def lost_outputs(self) -> Floats:
+        return self.extent()
 
     def project(self, weights: Floats) -> "Regions":
         """The regions of the single output `weights @ y`."""
@@ -78,7 +84,8 @@ class Regions:
         maps = (weights @ self.maps)[:, None, :]
         settle_flat_maps(maps, sizes[None] @ abs(self.maps).max(0))
         slack = None if self.slack is None else (self.slack @ sizes)[:, None]
-        return Regions(self.domain, maps, slack, partial(_project_extent, self.extent, weights))
+        widen = self.widen and partial(_project_wider, self.widen, weights)
+        return Regions(self.domain, maps, slack, partial(_project_extent, self.extent, weights), widen)
 
     def shifted(self, direction: int) -> "Regions":
         """The regions moved up (1) or down (-1) by their slack, so that they bound the network."""
@@ -87,11 +94,6 @@ class Regions:
         maps = self.maps.copy()
         maps[:, :, 0] += direction * self.slack
         return Regions(self.domain, maps, None, self.extent)
-
-    def negated(self) -> "Regions":
-        return Regions(
-            self.domain, -self.maps, self.slack, partial(_project_extent, self.extent, -np.ones(1))
-        )
 
     def mass_below(self, levels: Floats, strictly: bool) -> Floats:
         """The mass where the single output is at most each of the rising `levels`, or `strictly` below."""
@@ -103,6 +105,10 @@ def _project_extent(extent: Callable[[], Floats], weights: Floats) -> Floats:
     middle, half_width = extent()
     used = weights != 0
     return np.array([[weights[used] @ middle[used]], [abs(weights[used]) @ half_width[used]]])
+
+
+def _project_wider(widen: Callable[[float], Regions], weights: Floats, factor: float) -> Regions:
+    return widen(factor).project(weights)
 
 
 def settle_flat_maps(maps: Floats, sizes: Floats) -> None:
@@ -122,71 +128,3 @@ def settle_flat_maps(maps: Floats, sizes: Floats) -> None:
             settled = np.where(abs(candidate - values) <= doubt, candidate, settled)
     maps[flat] = 0
     maps[flat, 0] = settled
-
-
-class Moments(NamedTuple):
-    mean: Floats
-    cov: Floats
-
-    @property
-    def std(self) -> Floats:
-        return np.sqrt(np.diag(self.cov).clip(0))
-
-
-def output_moments(parts: Sequence[Regions]) -> Moments:
-    """The mean and covariance of the maps."""
-    total = sum(part.domain.moments[:, 0, 0].sum() for part in parts)
-    # Measuring from a typical value first keeps a tiny spread on a large mean.
-    typical = parts[0].maps[parts[0].domain.moments[:, 0, 0].argmax(), :, 0]
-    step = (
-        sum(np.einsum("cot,ct->o", _centred(part, typical), part.domain.moments[:, 0]) for part in parts)
-        / total
-    )
-    cov = np.zeros((len(typical), len(typical)))
-    for part in parts:
-        maps = _centred(part, typical)
-        maps[:, :, 0] -= step
-        cov += np.tensordot(maps @ part.domain.moments, maps, axes=([0, 2], [0, 2]))
-    return Moments(typical + step, (cov + cov.T) / (2 * total))
-
-
-def _centred(part: Regions, centre: Floats) -> Floats:
-    maps = part.maps.copy()
-    maps[:, :, 0] -= centre
-    return maps
-
-
-def moment_estimates(parts: Sequence[Regions]) -> tuple[Estimate, Estimate, Estimate]:
-    """The mean, standard deviation and covariance, with bounds from the slack and the measure's errors."""
-    moments = output_moments(parts)
-    std = moments.std
-    mean_error, squared_slack, variance_error = np.zeros((3, len(std)))
-    for part in parts:
-        if part.slack is not None:
-            masses = abs(part.domain.masses)
-            mean_error += masses @ part.slack
-            squared_slack += masses @ part.slack**2
-        for masses, distances in _doubtful_masses(part, moments.mean):
-            mean_error += masses @ distances
-            variance_error += masses @ np.maximum(distances, std) ** 2
-    slack = np.sqrt(squared_slack)
-    lowest, highest = np.sqrt((std**2 - variance_error).clip(0)), np.sqrt(std**2 + variance_error)
-    with np.errstate(invalid="ignore"):
-        from_measure = np.nan_to_num(np.sqrt(np.outer(variance_error, variance_error)), posinf=np.inf)
-    cov_error = np.outer(std + slack, slack) + np.outer(slack, std) + from_measure
-    return (
-        Estimate(moments.mean, mean_error),
-        Estimate(std, slack + np.maximum(std - lowest, highest - std)),
-        Estimate(moments.cov, cov_error),
-    )
-
-
-def _doubtful_masses(part: Regions, mean: Floats) -> list[tuple[Floats, Floats]]:
-    """Masses [n] that may be misplaced, each with the furthest that its outputs [n, outputs] are from the mean."""
-    found = []
-    if part.domain.doubt is not None:
-        found.append((part.domain.doubt, abs(part.ranges - mean).max(0)))
-    if part.domain.lost > 0:
-        middle, half_width = part.extent()
-        found.append((np.array([part.domain.lost]), (abs(middle - mean) + half_width)[None]))
-    return found

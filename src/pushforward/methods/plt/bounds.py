@@ -19,10 +19,14 @@ def output_extent(stages: Stages, patch: Patch, probabilities: bool) -> Floats:
     """The middle and half-width [2, outputs] of what the network gives for the probability outside a patch."""
     if probabilities:
         return np.full((2, stages.layout[-1, END] - stages.layout[-1, FIRST]), 0.5)
-    half_width = (patch.high - patch.low) / 2
-    half_width = half_width + _FURTHER if len(patch.centres) else 2 * half_width
-    middles = stages.entry[0] + (patch.high + patch.low) / 2 @ stages.entry[1:]
-    extent = _propagate_intervals(stages, middles, half_width @ abs(stages.entry[1:]))
+    half_width, slopes = (patch.high - patch.low) / 2, stages.entry[1:]
+    if len(patch.centres):
+        radii = (half_width - patch.radius) @ abs(slopes) + (patch.radius + _FURTHER) * np.hypot.reduce(
+            abs(slopes)
+        )
+    else:
+        radii = 2 * half_width @ abs(slopes)
+    extent = _propagate_intervals(stages, stages.entry[0] + (patch.high + patch.low) / 2 @ slopes, radii)
     return np.where(np.isfinite(extent).all(0), extent, [[0.0], [np.inf]])
 
 

@@ -55,7 +55,7 @@ def region_batches(stages: Stages, low: Floats, high: Floats, goal: Goal) -> Ite
         np.empty((64, 4), dtype=np.int64),
         np.empty((3, 1 + d, units)),
         np.zeros((4, units)),
-        np.empty(units, dtype=np.int64),
+        np.empty((3, units), dtype=np.int64),
         np.ones(len(stages.layout) + 1, dtype=np.int64),
         np.empty(1 + d),
         np.empty(d),

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 
 from pushforward.arrays import Floats, Ints
@@ -28,7 +29,8 @@ Pdf: TypeAlias = Callable[[Floats], Floats]
 
 # Fewer simplices than this could miss a feature of the density altogether.
 _FEWEST = 1024
-_CHUNK = 2**13
+_CHUNK = 2**12
+_PROBES = 256
 # Slivers with less than this share of the box's volume hold nothing, and no gradient can be fitted on them.
 _SLIVER = 1e-17
 
@@ -55,17 +57,18 @@ def grid_regions(regions: Regions, patch: Patch, form: Form, tol: float, allowan
     """Subdivide `regions` until the error meets `tol`, or the allowance runs out."""
     d, pdf = patch.rank, _pdf_of(patch.part.measure)
     size = 8 * (1 + d) * (3 * d + 2 + regions.maps.shape[1])
-    fit = partial(_fit, pdf=pdf, form=form, maps=regions.maps)
+    survey = _survey(pdf, patch)
+    fit = partial(_fit, pdf=pdf, survey=survey, form=form, maps=regions.maps)
     grid = fit(*_triangulation(regions.domain.mesh, patch, allowance, size))
     most = len(grid.volumes) + min(allowance.regions, allowance.bytes // size)
-    integral, integral_error = _sampled_integral(pdf, patch)
     while True:
         total = grid.volumes @ grid.heights.mean(1)
         doubt = grid.volumes * grid.misfit
         # What sampling finds and the grid does not may lie anywhere, so it counts against the large simplices.
-        unseen = max(abs(integral - total) - integral_error - doubt.sum() - patch.lost * integral, 0.0)
+        unseen = max(abs(survey.integral - total) - survey.error - doubt.sum() - patch.lost * total, 0.0)
         doubt += unseen * grid.volumes / grid.volumes.sum()
         room = (most - len(doubt)) // (2**d - 1)
+        chosen: Ints
         if len(doubt) < _FEWEST or total == 0:
             chosen = np.argsort(-grid.volumes)[: min(room, (len(doubt) + 1) // 2)]
         else:
@@ -82,17 +85,58 @@ def _pdf_of(measure: Measure) -> Pdf:
     if isinstance(measure, CubeDensity):
         return measure.pdf
     if isinstance(measure, UnitNormals):
-        pairs = list(zip(measure.centres, measure.weights, strict=True))
-        return lambda z: sum(weight * np.exp(-((z - centre) ** 2).sum(1) / 2) for centre, weight in pairs)
+        return partial(_mixture_pdf, measure)
     return lambda z: np.ones(len(z))
 
 
-def _sampled_integral(pdf: Pdf, patch: Patch) -> tuple[float, float]:
-    """The integral of `pdf` over the box, and a generous error, from Sobol points with fixed shifts."""
-    points, widths = qmc.Sobol(patch.rank, rng=0).random(2**14), patch.high - patch.low
-    shifts = np.random.default_rng(0).random((8, patch.rank))
-    means = [pdf(patch.low + (points + shift) % 1 * widths).mean() * widths.prod() for shift in shifts]
-    return float(np.mean(means)), 2 * float(np.std(means))
+def _mixture_pdf(measure: UnitNormals, z: Floats) -> Floats:
+    density = np.zeros(len(z))
+    for centre, weight in zip(measure.centres, measure.weights, strict=True):
+        density += weight * np.exp(-((z - centre) ** 2).sum(1) / 2)
+    return density
+
+
+class _Survey(NamedTuple):
+    """What Sobol points over the box say of a density, as a check on the grid.
+
+    Attributes:
+        integral, error: Its integral, with a generous error.
+        probes: Points [n, d] spread as the density is, with its `values` there and the `masses` they stand for.
+    """
+
+    integral: float
+    error: float
+    probes: Floats
+    values: Floats
+    masses: Floats
+
+
+def _survey(pdf: Pdf, patch: Patch) -> _Survey:
+    shifts, widths = np.random.default_rng(0).random((8, 1, patch.rank)), patch.high - patch.low
+    points = (
+        patch.low + (qmc.Sobol(patch.rank, rng=0).random(2**14) + shifts).reshape(-1, patch.rank) % 1 * widths
+    )
+    values = pdf(points)
+    integrals = values.reshape(len(shifts), -1).mean(1) * widths.prod()
+    running = values.cumsum()
+    picks = np.searchsorted(running, running[-1] * (np.arange(_PROBES) + 0.5) / _PROBES)
+    picks, repeats = np.unique(picks, return_counts=True)
+    integral = float(integrals.mean())
+    return _Survey(
+        integral, 2 * float(integrals.std()), points[picks], values[picks], repeats * integral / _PROBES
+    )
+
+
+def _overlooked_mass(corners: Floats, highest: Floats, survey: _Survey) -> Floats:
+    """For each simplex, the mass of the probes inside it where the density is far above its `highest` node."""
+    middles = corners.mean(1)
+    radii = np.linalg.norm(corners - middles[:, None], axis=2).max(1)
+    suspect = (survey.values > 2 * highest[:, None]) & (cdist(middles, survey.probes) <= radii[:, None])
+    simplex, probe = suspect.nonzero()
+    edges = (corners[simplex, 1:] - corners[simplex, :1]).swapaxes(1, 2)
+    shares = np.linalg.solve(edges, (survey.probes[probe] - corners[simplex, 0])[:, :, None])[:, :, 0]
+    inside = (shares >= 0).all(1) & (shares.sum(1) <= 1)
+    return np.bincount(simplex[inside], survey.masses[probe[inside]], len(corners)).astype(float)
 
 
 def _triangulation(mesh: Mesh, patch: Patch, allowance: Allowance, size: int) -> tuple[Floats, Ints, Floats]:
@@ -107,7 +151,9 @@ def _triangulation(mesh: Mesh, patch: Patch, allowance: Allowance, size: int) ->
     return corners[solid], regions[solid], volumes[solid]
 
 
-def _fit(corners: Floats, regions: Ints, volumes: Floats, pdf: Pdf, form: Form, maps: Floats) -> _Simplices:
+def _fit(
+    corners: Floats, regions: Ints, volumes: Floats, pdf: Pdf, survey: _Survey, form: Form, maps: Floats
+) -> _Simplices:
     n, width, d = corners.shape
     element = quadratic_element(d)
     heights, misfit, outputs = np.empty((n, width)), np.empty(n), np.empty((n, 2, maps.shape[1]))
@@ -122,6 +168,7 @@ def _fit(corners: Floats, regions: Ints, volumes: Floats, pdf: Pdf, form: Form, 
         # Scaled first, since a density may be too large or too small to square.
         scale = abs(residual).max() or 1.0
         misfit[chunk] = scale * np.sqrt((residual / scale @ element.gram * (residual / scale)).sum(1).clip(0))
+        misfit[chunk] += _overlooked_mass(corners[chunk], values.max(1), survey) / volumes[chunk]
         local = maps[regions[chunk]]
         y = local[:, :, :1] + local[:, :, 1:] @ corners[chunk].swapaxes(1, 2)
         outputs[chunk, 0], outputs[chunk, 1] = (y.max(2) + y.min(2)) / 2, np.ptp(y, axis=2) / 2

@@ -122,6 +122,7 @@ class PLT(Method):
         weights = 1 / np.where(spread > 0, spread, 1.0) / len(spread)
         goals = [_smooth_goal(s, patch, weights) for s, patch in zip(stages, patches, strict=True)]
         rank, threshold, y, last = max(patch.rank for patch in patches), _FIRST_THRESHOLD, None, False
+        error = np.inf
         for _ in range(_MOST_ROUNDS):
             try:
                 goals = [goal._replace(threshold=threshold) for goal in goals]
@@ -133,10 +134,10 @@ class PLT(Method):
                     raise
                 threshold *= 8
                 continue
-            error = _attained_error(y)
+            error, before = _attained_error(y), error
             # Regions multiply as the threshold to the power -rank / 2.
             affordable = (y.info.work["regions"] / (0.4 * self.max_regions)) ** (2 / rank)
-            if error <= tol or last or affordable > 0.7:
+            if error <= tol or error > 0.95 * before or last or affordable > 0.7:
                 break
             wanted = max(0.7 * tol / error, 1e-3 ** (2 / rank))
             threshold, last = threshold * max(wanted, affordable), affordable > wanted
@@ -179,14 +180,23 @@ def _find_regions(net: Network, patch: Patch, stages: Stages, goal: Goal, allowa
     )
     domain = Domain(Mesh(points, links, starts, patch.centres, weights, density), part.weight * patch.lost)
     extent = partial(output_extent, stages, patch, net.outputs.probabilities)
-    return Regions(domain, maps, slack if len(goal.influence) else None, extent)
+    widen = partial(_find_wider_regions, net, patch, stages, goal, allowance.limit) if len(weights) else None
+    return Regions(domain, maps, slack if len(goal.influence) else None, extent, widen)
+
+
+def _find_wider_regions(
+    net: Network, patch: Patch, stages: Stages, goal: Goal, max_regions: int, factor: float
+) -> Regions:
+    wider = patch.widened(factor)
+    return _find_regions(net, wider, stages, goal._replace(radius=wider.radius), Allowance(max_regions))
 
 
 def _attained_error(y: PiecewiseDistribution) -> float:
     """The largest error of a CDF, and of a mean or standard deviation in units of the latter."""
-    std, draws = y.std(), y.sample(1024)
+    std = y.std()
     moments = np.maximum(y.error.mean(), y.error.std()) / np.where(std > 0, std, np.inf)
-    levels = np.quantile(draws, _CHECKED_LEVELS, axis=0).T
+    # Without smooth activations, a CDF has the same error everywhere.
+    levels = np.quantile(y.sample(1024), _CHECKED_LEVELS, axis=0).T if y.approximated else [np.inf] * len(y)
     return float(max(moments.max(), *(each.error.cdf(t).max() for each, t in zip(y, levels, strict=True))))
 
 
@@ -196,6 +206,8 @@ def _judged(y: PiecewiseDistribution, tol: float) -> PiecewiseDistribution:
         remedy = "Raise tol, or use method 'lines' or 'sobol'."
         if y.outputs.probabilities:
             remedy += " Loading the model with output='logits' avoids approximating its last step."
-        shortfall = f"its error bound is {error:.2g} with {work}, the most it can use. {remedy}"
+        shortfall = (
+            f"its error bound is {error:.2g} with {work}, and more would not fit or not help. {remedy}"
+        )
         return y.with_info(replace(y.info, converged=False, shortfall=shortfall))
     return y

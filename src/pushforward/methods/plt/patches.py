@@ -32,6 +32,10 @@ class Patch:
     def rank(self) -> int:
         return len(self.low)
 
+    def widened(self, factor: float) -> "Patch":
+        """The patch of normals that loses less by `factor`."""
+        return _patch(self.part, max(self.lost * factor, 1e-100))
+
 
 def patches_of(law: Law, tail: float) -> list[Patch]:
     """Patches that miss at most the probability `tail`."""

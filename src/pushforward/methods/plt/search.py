@@ -22,6 +22,8 @@ NOT_ENTERED = -1
 _PRE, _POST, _SETTLED = range(3)
 # Rows of `Search.bounds`: the range over a cell, and the distance from the true network.
 _LOWEST, _HIGHEST, _PRE_SLACK, _POST_SLACK = range(4)
+# Rows of `Search.lists`: from each stage's first unit on, its units whose state is open; and two for scratch.
+_CROSSING, _SETTLED_UNITS, _LIVING = range(3)
 
 
 class Goal(NamedTuple):
@@ -48,15 +50,15 @@ class Search(NamedTuple):
         stack: [depth, 4]: each waiting cell's first vertex, their count, its stage and its next crossing unit.
         maps: [3, 1 + d, units]: every unit's affine maps on the present cell.
         bounds: [4, units].
-        crossing: [units]: from each stage's first unit on, the list of its units whose state is open.
-        counts: [1 + stages]: the length of each such list, and last the depth of the stack.
+        lists: [3, units].
+        counts: [1 + stages]: the length of each stage's list of crossing units, and last the depth of the stack.
         plane, point: Room for an affine function and a point.
     """
 
     stack: Ints
     maps: Floats
     bounds: Floats
-    crossing: Ints
+    lists: Ints
     counts: Ints
     plane: Floats
     point: Floats
@@ -149,17 +151,29 @@ def _is_remote(points: Floats, goal: Goal, middle: Floats) -> bool:
 
 
 @lean_kernel
-def _add_source(stages: Stages, stage: int, source: int, post: Floats, target: Floats) -> None:
-    """Add what one earlier unit contributes to a stage's affine maps."""
+def _add_sources(stages: Stages, stage: int, sources: Ints, search: Search, target: Floats) -> None:
+    """Add what some earlier units contribute to a stage's affine maps. This is the search's inner loop."""
     first, end, source_first, source_end, start, _ = stages.layout[stage]
-    if not source_first <= source < source_end:
-        return
-    weights = stages.weights[start + (source - source_first) * (end - first) :]
-    for term in range(len(post)):
-        factor, row = post[term, source], target[term, first:end]
-        if factor != 0:
+    post, living, count, width = search.maps[_POST], search.lists[_LIVING], 0, end - first
+    for source in sources:
+        alive = False
+        for term in range(len(post)):
+            alive |= post[term, source] != 0
+        living[count] = source
+        count += alive & (source_first <= source) & (source < source_end)
+    weights = stages.weights[start:]
+    # Four sources at a time, since otherwise loading and storing the sums takes most of the time.
+    for group in range(0, count, 4):
+        a, b = living[group], living[min(group + 1, count - 1)]
+        c, d = living[min(group + 2, count - 1)], living[min(group + 3, count - 1)]
+        wa, wb = weights[(a - source_first) * width :], weights[(b - source_first) * width :]
+        wc, wd = weights[(c - source_first) * width :], weights[(d - source_first) * width :]
+        for term in range(len(post)):
+            fa, fb = post[term, a], post[term, b] * (group + 1 < count)
+            fc, fd = post[term, c] * (group + 2 < count), post[term, d] * (group + 3 < count)
+            row = target[term, first:end]
             for unit in range(len(row)):
-                row[unit] += factor * weights[unit]
+                row[unit] += fa * wa[unit] + fb * wb[unit] + fc * wc[unit] + fd * wd[unit]
 
 
 @lean_kernel
@@ -177,8 +191,8 @@ def _complete_maps(stages: Stages, stage: int, with_slack: bool, search: Search)
     _copy_units(search.maps[_SETTLED] if stage else stages.entry, search.maps[_PRE], first, end)
     if stage:
         before = stages.layout[stage - 1, FIRST]
-        for source in search.crossing[before : before + search.counts[stage - 1]]:
-            _add_source(stages, stage, source, search.maps[_POST], search.maps[_PRE])
+        crossing = search.lists[_CROSSING, before : before + search.counts[stage - 1]]
+        _add_sources(stages, stage, crossing, search, search.maps[_PRE])
     if with_slack:
         slack = search.bounds[_PRE_SLACK, first:end]
         for unit in range(len(slack)):
@@ -239,20 +253,22 @@ def _rectify(stages: Stages, maps: Floats, unit: int, typical: float) -> None:
 def _settle_units(stages: Stages, stage: int, all_open: bool, points: Floats, search: Search) -> None:
     """List the units that cross a cell, and pass all others on to the next stage."""
     first, end = stages.layout[stage, FIRST], stages.layout[stage, END]
-    following, post, settled = stages.layout[stage + 1], search.maps[_POST], search.maps[_SETTLED]
+    following, lists = stages.layout[stage + 1], search.lists
     _find_ranges(points, first, end, search)
-    _copy_units(stages.entry, settled, following[FIRST], following[END])
+    count, settled = 0, 0
     for source in range(following[SOURCE_FIRST], first):
-        _add_source(stages, stage + 1, source, post, settled)
-    count = 0
+        lists[_SETTLED_UNITS, settled] = source
+        settled += 1
     for unit in range(first, end):
         lowest, highest = search.bounds[_LOWEST, unit], search.bounds[_HIGHEST, unit]
-        if all_open or lowest < stages.low[unit] < highest or lowest < stages.high[unit] < highest:
-            search.crossing[first + count] = unit
-            count += 1
-        else:
-            _rectify(stages, search.maps, unit, (lowest + highest) / 2)
-            _add_source(stages, stage + 1, unit, post, settled)
+        low, high = stages.low[unit], stages.high[unit]
+        # Without branches, which would be mispredicted half the time.
+        crosses = all_open | ((lowest < low) & (low < highest)) | ((lowest < high) & (high < highest))
+        lists[_CROSSING, first + count] = lists[_SETTLED_UNITS, settled] = unit
+        count, settled = count + crosses, settled + 1 - crosses
+        _rectify(stages, search.maps, unit, (lowest + highest) / 2)
+    _copy_units(stages.entry, search.maps[_SETTLED], following[FIRST], following[END])
+    _add_sources(stages, stage + 1, lists[_SETTLED_UNITS, :settled], search, search.maps[_SETTLED])
     search.counts[stage] = count
 
 
@@ -272,7 +288,7 @@ def _find_kink(
     """Look for a knot inside a cell, leaving the heights over it. Each unit takes two steps of `cursor`."""
     first = stages.layout[stage, FIRST]
     while cursor < 2 * search.counts[stage]:
-        unit = search.crossing[first + (cursor >> 1)]
+        unit = search.lists[_CROSSING, first + (cursor >> 1)]
         knot = stages.high[unit] if cursor & 1 else stages.low[unit]
         cursor += 1
         if abs(knot) < np.inf and _crosses(search, unit, knot, points, heights):
@@ -285,7 +301,7 @@ def _decide_crossing_units(stages: Stages, stage: int, points: Floats, search: S
     """On a cell that no unit crosses any more, read their branches off its middle."""
     first, middle = stages.layout[stage, FIRST], search.point
     centroid(points, middle)
-    for unit in search.crossing[first : first + search.counts[stage]]:
+    for unit in search.lists[_CROSSING, first : first + search.counts[stage]]:
         value = search.maps[_PRE, 0, unit]
         for axis in range(points.shape[1]):
             value += search.maps[_PRE, 1 + axis, unit] * middle[axis]
