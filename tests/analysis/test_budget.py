@@ -260,7 +260,7 @@ def test_the_seed_fixes_the_result():
     assert not np.array_equal(first, other)
 
 
-def test_refusals():
+def test_refusals(monkeypatch):
     net = linear([1, 1])
     with pytest.raises(UnsupportedError, match="Density"):
         pf.budget(net, pf.Density(lambda x: np.ones(len(x)), [0, 0], [1, 1]))
@@ -270,9 +270,13 @@ def test_refusals():
         pf.budget(net, pf.Mixture([pf.Joint([stats.poisson(k), stats.norm()]) for k in (1, 5)]))
     with pytest.raises(WorkLimitError, match=r"at most 200 .* has 201"):
         pf.budget(linear(np.ones(201)), pf.Normal(np.zeros(201), std=1))
+    with monkeypatch.context() as patch:
+        patch.setattr(budget_module, "MAX_EVALUATIONS", 1000)
+        with pytest.raises(WorkLimitError, match="at least 2,048 evaluations"):
+            pf.budget(net, pf.Normal([0, 0], std=1))
     with pytest.raises(ArgumentError, match="no output 3"):
         pf.budget(net, pf.Normal([0, 0], std=1), 3)
-    with pytest.raises(ModelError, match="infinity"):
+    with pytest.raises(ModelError, match="is inf at"):
         pf.budget(chain(2, dense([1, 1]), ops.Smooth("exp")), pf.Normal([800, 0], std=1))
 
 

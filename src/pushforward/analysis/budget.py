@@ -12,11 +12,13 @@ from pushforward.analysis.budget_conditionals import Masks
 from pushforward.analysis.budget_laws import conditional
 from pushforward.analysis.problem import check_seed, check_tolerance, checked_network
 from pushforward.arrays import Floats, Ints
-from pushforward.errors import ArgumentError, ConvergenceWarning, ModelError, WorkLimitError
+from pushforward.errors import ArgumentError, ConvergenceWarning, WorkLimitError
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
+from pushforward.methods.sampling.evaluation import checked_outputs
 from pushforward.methods.sampling.points import Points
 from pushforward.methods.sampling.schedule import REPLICATES, Size, grow
+from pushforward.methods.sampling.work import MOST_OPERATIONS, network_operations
 from pushforward.results.distribution import class_scores, output_position
 from pushforward.results.info import Estimate
 from pushforward.results.sampled_errors import average
@@ -30,6 +32,7 @@ MAX_EVALUATIONS = 2**23
 _CHUNK_ENTRIES = 2**19
 # Consecutive points share an order of the inputs, and so the factorisation that conditioning needs.
 _GROUP = 8
+_FIRST = Size(REPLICATES, 4 * _GROUP)
 # A share's error cannot be trusted before the variance is known to this fraction: few draws may carry it.
 _VARIANCE_RTOL = 0.2
 # An output that has not moved in this many evaluations is taken to be constant.
@@ -96,7 +99,7 @@ def budget(net: Any, law: Law, output: int | str | None = 0, *, tol: float = 0.0
     if not len(law.uncertain):
         return Budget(shares, error, 0.0, names)
     walks = _Walks(problem, np.random.default_rng(seed))
-    size, attained = grow(walks.extend, Size(REPLICATES, 4 * _GROUP), tol, MAX_EVALUATIONS // walks.cost)
+    size, attained = grow(walks.extend, _FIRST, tol, _most_evaluations(network, walks.cost) // walks.cost)
     (shares[law.uncertain], error[law.uncertain]), variance = walks.estimate()
     if attained > tol:
         warnings.warn(
@@ -133,6 +136,17 @@ def measure_next(
     return int(uncertain[_explained_variances(_Problem(network, law, output, seed), uncertain).argmax()])
 
 
+def _most_evaluations(net: Network, cost: int) -> int:
+    """The work limit, which must allow for the first round of walks that take `cost` evaluations each."""
+    limit = min(MAX_EVALUATIONS, MOST_OPERATIONS // network_operations(net))
+    if _FIRST.total * cost > limit:
+        raise WorkLimitError(
+            f"This budget needs at least {_FIRST.total * cost:,} evaluations, and the limit for a network of "
+            f"this size is {limit:,}. Hold more inputs fixed with pushforward.Partial."
+        )
+    return limit
+
+
 class _Problem:
     """The outputs of interest as a function of the m uncertain inputs, and their conditional laws."""
 
@@ -161,8 +175,6 @@ class _Problem:
         y = np.concatenate(
             [self._evaluate(flat[start : start + step]) for start in range(0, len(flat), step)]
         )
-        if not np.isfinite(y).all():
-            raise ModelError("The model gives NaN or infinity. Check its weights and the input's units.")
         return y.reshape(*uncertain.shape[:-1], -1)
 
     def _evaluate(self, uncertain: Floats) -> Floats:
@@ -170,7 +182,7 @@ class _Problem:
         if self.m < self.law.size:
             x = self._row.repeat(len(uncertain), axis=0)
             x[:, self.law.uncertain] = uncertain
-        y, outputs = self._net(x), self._net.outputs
+        y, outputs = checked_outputs(self._net, x).T, self._net.outputs
         if self._output is not None:
             return y[:, self._output, None]
         return softmax(class_scores(y), axis=1) if outputs.classes and not outputs.probabilities else y

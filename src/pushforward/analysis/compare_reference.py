@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pushforward.arrays import Floats
-from pushforward.errors import ModelError
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
+from pushforward.methods.sampling.evaluation import checked_outputs
 from pushforward.methods.sampling.points import Points
+from pushforward.methods.sampling.work import MOST_OPERATIONS, network_operations
 from pushforward.progress import Progress
 from pushforward.results.distances import (
     HistogramDistances,
@@ -21,8 +22,6 @@ BINS = 25
 DISTANCES = (*HistogramDistances._fields, *MomentDistances._fields)
 MAX_EVALUATIONS = 2**24
 
-# Large networks stop sooner: after computing this many activations in all.
-_MAX_ACTIVATIONS = 2**33
 _REPLICATES, _FIRST_POINTS = 8, 128
 # Where the outermost bins are centred, as a probability from each end. One more bin takes all beyond.
 _TAIL = 1e-3
@@ -55,7 +54,7 @@ class Reference:
         self._sums = np.zeros((_REPLICATES, net.outputs.size))
         self._products = np.zeros((_REPLICATES, net.outputs.size, net.outputs.size))
         self.evaluations, self.converged = 0, False
-        limit = min(MAX_EVALUATIONS, _MAX_ACTIVATIONS // sum(node.size for node in net.nodes))
+        limit = min(MAX_EVALUATIONS, MOST_OPERATIONS // network_operations(net))
         with Progress("Sampling the reference") as progress:
             while not self.converged and 2 * self.evaluations <= limit:
                 self._double(progress)
@@ -95,10 +94,7 @@ class Reference:
 
     def _outputs(self, replicate: int, start: int, stop: int) -> Floats:
         u = self._points.uniform(range(replicate, replicate + 1), start, stop)[0]
-        y = self._net(self._law.from_uniform(u))
-        if not np.isfinite(y).all():
-            raise ModelError("The model gives NaN or infinity. Check its weights and the input's units.")
-        return y
+        return checked_outputs(self._net, self._law.from_uniform(u)).T
 
 
 def _edges(values: Floats) -> Floats:

@@ -18,6 +18,8 @@ MOST_BARS = 15
 MOST_CURVES = 10
 
 _CURVE, _ATOM, _INK = "#2a6fb0", "#c8553d", "#333333"
+# Matplotlib's usual colours, without the grey that would vanish into a reference.
+_PALETTE = ("C0", "C1", "C2", "C3", "C4", "C5", "C6", "C8", "C9", "black", "navy", "gold")
 _LABELLED_ATOMS = 5
 _POINTS = 301
 # The probability left out of a picture at each end.
@@ -60,7 +62,8 @@ def plot_overlay(
     """Draw methods' densities over a reference's masses [bins] between `edges`."""
     heights = reference / np.diff(edges)
     ax.stairs(heights, edges, fill=True, color="#d4d4d4", label="reference")
-    t = np.linspace(edges[0], edges[-1], _POINTS)
+    margin = 0.15 * np.ptp(edges)
+    t = np.linspace(edges[0] - margin, edges[-1] + margin, _POINTS)
     peak = _draw_curves(ax, others, t)
     # Neither the bin of a point mass nor a method that is far too narrow may flatten the rest.
     atoms = np.concatenate([[], *(marginal.point_masses()[0] for marginal in others.values())])
@@ -115,14 +118,15 @@ def _plot_regions(y: Distribution, ax: Axes | None) -> Axes:
         )
     polygons, masses, means = y.polygons()
     ax = _axes(ax)
-    likely = np.argsort(-masses)[: np.searchsorted(np.sort(masses)[::-1].cumsum(), 1 - _TAIL) + 1]
+    likely = np.argsort(-masses)[: np.searchsorted(np.sort(masses)[::-1].cumsum(), 0.99) + 1]
     scale = ScalarMappable(Normalize(means[likely, 0].min(), means[likely, 0].max()), colormaps["viridis"])
     density = masses / np.array([_area(polygon) for polygon in polygons]).clip(np.finfo(float).tiny)
     colours = scale.to_rgba(means[:, 0])
-    colours[:, 3] = 0.15 + 0.85 * np.sqrt((density / density[likely].max()).clip(0, 1))
+    colours[:, 3] = 0.2 + 0.8 * (density / density[likely].max()).clip(0, 1) ** 0.3
     ax.add_collection(PolyCollection(polygons, facecolors=colours, edgecolors="white", linewidths=0.4))
-    corners = np.concatenate([polygons[k] for k in likely])
-    ax.set(xlim=(corners[:, 0].min(), corners[:, 0].max()), ylim=(corners[:, 1].min(), corners[:, 1].max()))
+    # Outer regions reach far beyond the law, so where there are many the view ends at their centres.
+    shown = np.vstack([polygons[k].mean(axis=0) if len(likely) > 20 else polygons[k] for k in likely])
+    ax.set(xlim=(shown[:, 0].min(), shown[:, 0].max()), ylim=(shown[:, 1].min(), shown[:, 1].max()))
     ax.set(xlabel="first uncertain input", ylabel="second uncertain input")
     ax.set_title(f"{len(polygons):,} linear regions, paler where less likely", fontsize="medium")
     ax.figure.colorbar(scale, ax=ax).set_label(f"mean of {y[0].name}", parse_math=False)
@@ -177,7 +181,7 @@ def _draw_curves(ax: Axes, marginals: Mapping[str, Marginal], t: Floats) -> floa
     """Draw each density and its point masses in a colour of its own. Returns the highest density."""
     peak = 0.0
     for k, (label, marginal) in enumerate(marginals.items()):
-        density, colour = _density(marginal, t)[0], f"C{k}"
+        density, colour = _density(marginal, t)[0], _PALETTE[k % len(_PALETTE)]
         ax.plot(t, density, color=colour, lw=1.4, ls=("-", "--", "-.")[k % 3], label=label)
         _draw_atoms(ax, marginal, colour, labelled=False)
         peak = max(peak, density.max())
