@@ -82,6 +82,8 @@ class Bundle(NamedTuple):
 
 
 def with_bias(estimate: Estimate, checks: Iterable[Estimate]) -> Estimate:
-    """Add to the error the difference between a query's answers on the true and interpolated checks, if any."""
+    """Add the bias that a query shows on the true and interpolated checks, if any: twice, as it is noisy."""
     answers = [check.value for check in checks]
-    return Estimate(estimate.value, estimate.error + abs(answers[0] - answers[1])) if answers else estimate
+    return (
+        Estimate(estimate.value, estimate.error + 2 * abs(answers[0] - answers[1])) if answers else estimate
+    )

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from pushforward.arrays import Floats
+from pushforward.jit import lean_kernel
 from pushforward.results.info import Estimate
 
 # Half the square of the normal 97.5% point: Wilson's allowance, in hits, for what a sample has not seen.
@@ -48,8 +49,24 @@ def proportion(hits: Floats, points: int) -> Estimate:
     return with_unseen(average(hits / points), len(hits) * points)
 
 
-def root(variance: Estimate) -> Estimate:
-    """A standard deviation from a variance. The error reaches the farther end of the interval."""
-    std = np.sqrt(np.maximum(variance.value, 0))
-    lowest = np.sqrt(np.maximum(variance.value - variance.error, 0))
-    return Estimate(std, np.maximum(std - lowest, np.sqrt(std**2 + variance.error) - std))
+@lean_kernel
+def scalar_average(replicates: Floats, factor: float) -> tuple[float, float]:
+    """`average` for kernels, given the `student_factor`."""
+    mean, squares = 0.0, 0.0
+    for value in replicates:
+        mean += value / len(replicates)
+    for value in replicates:
+        squares += (value - mean) ** 2
+    return mean, factor * math.sqrt(squares)
+
+
+@lean_kernel
+def scalar_root(variance: float, error: float) -> tuple[float, float]:
+    """A standard deviation from a variance. Its error reaches the farther end of the interval."""
+    std = math.sqrt(max(variance, 0.0))
+    return std, max(std - math.sqrt(max(variance - error, 0.0)), math.sqrt(std**2 + error) - std)
+
+
+def root(variances: Estimate) -> Estimate:
+    """`scalar_root` of each of some variances [n]."""
+    return Estimate(*np.array([scalar_root(*pair) for pair in zip(*variances, strict=True)]).T)

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+from scipy.special import pdtrc
 
 from pushforward.arrays import Floats
 from pushforward.errors import NoDensityError
 from pushforward.jit import kernel, lean_kernel
 from pushforward.results.info import Estimate, Info
 from pushforward.results.marginal import Marginal
-from pushforward.results.sampled_errors import average, proportion, root
+from pushforward.results.sampled_errors import proportion, scalar_average, scalar_root, student_factor
 
 # Up to this many thresholds, counting is quicker than sorting.
 _FEW_THRESHOLDS = 16
@@ -73,15 +74,17 @@ class SampledMarginal(Marginal):
         return window_density(within, min(rest.std(), quartile_range / 1.35 or np.inf) * len(rest) ** -0.2)
 
     def quantiles(self, q: Floats) -> Floats:
-        return self._pooled[np.maximum(np.ceil(q * len(self._pooled)).astype(np.int64) - 1, 0)]
+        return self._pooled.take(np.ceil(q * self._values.size - 1).astype(np.intp), mode="clip")
 
     def point_masses(self) -> tuple[Floats, Floats]:
-        """Values that recur far more often than rounding to single precision would explain."""
+        """Values that recur more often than rounding to single precision would explain."""
         values, counts = np.unique(self._pooled, return_counts=True)
-        gaps, neighbours = np.diff(values, prepend=-np.inf, append=np.inf), np.pad(counts, 1)
-        isolated = np.minimum(gaps[:-1], gaps[1:]) > 1e-5 * (abs(values) + self.std())
-        crowded = counts > 8 + 4 * np.maximum(neighbours[:-2], neighbours[2:])
-        atoms = crowded | (isolated & (counts > 2))
+        (k,) = (counts > 1).nonzero()
+        first, last, passed = np.maximum(k - 8, 0), np.minimum(k + 8, len(values) - 1), counts.cumsum()
+        neighbours = passed[last] - passed[first] + counts[first] - counts[k]
+        span = np.maximum(values[last] - values[first], 1e-300)
+        step = np.minimum(2.0**-22 * (abs(values[k]) + self.std()) / span, 1 / np.maximum(last - first, 1))
+        atoms = k[pdtrc(counts[k] - 2, neighbours * step) * len(values) < 1e-4]
         return values[atoms], counts[atoms] / len(self._pooled)
 
     def _at_most(self, t: Floats) -> Floats:
@@ -97,9 +100,8 @@ class SampledMarginal(Marginal):
 
 def sample_moments(values: Floats) -> tuple[Estimate, Estimate]:
     """The means and standard deviations [outputs] of values [outputs, replicates, points]."""
-    means, squares = _replicate_moments(values)
-    mean, error = average(means)
-    return Estimate(values[:, 0, 0] + mean, error), root(average(squares))
+    moments = _moments(values, student_factor(values.shape[1]))
+    return Estimate(moments[0], moments[1]), Estimate(moments[2], moments[3])
 
 
 def window_density(within: Callable[[float], Estimate], radius: float) -> Estimate:
@@ -109,25 +111,25 @@ def window_density(within: Callable[[float], Estimate], radius: float) -> Estima
 
 
 @kernel
-def _replicate_moments(values: Floats) -> tuple[Floats, Floats]:
-    """Each replicate's mean less the very first value, and its mean square about the pooled mean."""
+def _moments(values: Floats, factor: float) -> Floats:
     outputs, replicates, points = values.shape
-    means, squares = np.empty((replicates, outputs)), np.empty((replicates, outputs))
+    moments, each = np.empty((4, outputs)), np.empty(replicates)
     for k in range(outputs):
-        origin, pooled = values[k, 0, 0], 0.0
+        origin = values[k, 0, 0]
         for r in range(replicates):
             total = 0.0
             for i in range(points):
                 total += values[k, r, i] - origin
-            means[r, k] = total / points
-            pooled += means[r, k] / replicates
-        centre = origin + pooled
+            each[r] = total / points
+        shift, moments[1, k] = scalar_average(each, factor)
+        mean = moments[0, k] = origin + shift
         for r in range(replicates):
             total = 0.0
             for i in range(points):
-                total += (values[k, r, i] - centre) ** 2
-            squares[r, k] = total / points
-    return means, squares
+                total += (values[k, r, i] - mean) ** 2
+            each[r] = total / points
+        moments[2, k], moments[3, k] = scalar_root(*scalar_average(each, factor))
+    return moments
 
 
 @kernel

@@ -52,7 +52,7 @@ class Sheet:
         """The rotation whose first axis suits every output, and whose later axes follow in importance."""
         if self.rank < 2:
             return Rotation(np.empty((0, self.rank)), np.empty((0, self.rank)))
-        bases = self.typical(int(np.clip(2048 // self.rank, 2, 96))).T
+        bases = self.typical(int(np.clip(2048 // self.rank, 2, 96))).T.copy()
         gradients = slopes(lambda z: self.evaluate(z.T)[0].T, bases)
         # The leading direction of all outputs together may leave one of them constant along every line.
         along = np.zeros(self.rank)

@@ -50,18 +50,28 @@ def slopes(evaluate: Callable[[Floats], Floats], bases: Floats) -> Floats:
     see a kink that is half a standard deviation away.
     """
     dimension, n = bases.shape
-    step, found = max(1, _CHUNK_ENTRIES // bases.size), []
+    step, y = max(1, _CHUNK_ENTRIES // bases.size), []
     for first in range(0, dimension + 1, step):
-        moves = _STEP * np.eye(dimension, min(step, dimension + 1 - first), -first)
-        y = evaluate((bases[:, :, None] + moves[:, None, :]).reshape(dimension, -1))
-        found.append(y.reshape(len(y), n, -1))
-    return _scaled_differences(np.concatenate(found, axis=2))
+        found = evaluate(_moved(bases, first, min(step, dimension + 1 - first)))
+        y.append(found.reshape(len(found), n, -1))
+    return _scaled_differences(np.concatenate(y, axis=2))
 
 
 @lru_cache(maxsize=32)
 def pilot_points(dimension: int, n: int) -> Floats:
     """Fixed standard normal points [dimension, n], independent of every sample's."""
     return Points(dimension, 0).normal(range(2**20, 2**20 + 1), 0, n)[0].T.copy()
+
+
+@kernel
+def _moved(bases: Floats, first: int, count: int) -> Floats:
+    """Each base moved along each of `count` axes from `first` on; along the axis past the last it stays."""
+    moved = np.empty((len(bases), bases.shape[1] * count))
+    for axis in range(len(bases)):
+        for i in range(bases.shape[1]):
+            for k in range(count):
+                moved[axis, i * count + k] = bases[axis, i] + _STEP * (axis == first + k)
+    return moved
 
 
 @kernel

@@ -1,6 +1,7 @@
 """Sampling, for any network and any law."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -76,13 +77,15 @@ class SamplingRun(Run):
         self._sampler = Sampler(net, law, tol, seed, sobol=name == Sobol.name)
         self._max_evaluations = max_evaluations
         self._values = np.empty((net.outputs.size, 0, 0))
-        # Hardly any problem needs fewer than 10 / tol points, and fewer than 256 say too little of the error.
-        self.size = Size.at_most(min(max(12 / tol, 256), 2**16, self.limit))
+        # Hardly any problem needs fewer than 12 / tol points, and fewer than 256 say too little of the error.
+        # A round that costs little more than its bookkeeping may as well be larger.
+        first = max(256, 12 / tol, min(24 / tol, 1e7 / self._sampler.operations))
+        self.size = Size.at_most(min(first, 2**16, self.limit))
         self._fill(self.size)
         self._tally = Tally(self._values, net.outputs, min(MOST_REPLICATES, self.limit // self.size.points))
         self.error = self._tally.largest_error(self._values)
 
-    @property
+    @cached_property
     def limit(self) -> int:
         wanted = self._max_evaluations or max(256, MOST_OPERATIONS / self._sampler.operations)
         return int(min(wanted, _MOST_POINTS, _MOST_VALUES // self._outputs.size))

@@ -57,7 +57,7 @@ class Points:
 
     @property
     def key(self) -> int:
-        return int(self.seed) % (2**63 - 25)
+        return (int(self.seed) + 1) % (2**63 - 25)
 
 
 @lru_cache(maxsize=64)

@@ -7,7 +7,7 @@ import numpy as np
 from pushforward.arrays import Floats
 from pushforward.graph.network import Outputs
 from pushforward.jit import kernel, lean_kernel
-from pushforward.results.sampled_errors import UNSEEN_HITS, student_factor
+from pushforward.results.sampled_errors import UNSEEN_HITS, scalar_average, scalar_root, student_factor
 from pushforward.results.sampled_marginal import add_counts
 
 # The levels at which a CDF is watched.
@@ -25,7 +25,7 @@ class Tally:
     """
 
     def __init__(self, first: Floats, outputs: Outputs, most_replicates: int) -> None:
-        ordered = np.sort(first.reshape(len(first), -1)[:, : min(4096, 2**22 // len(first))])
+        ordered = np.sort(first.reshape(len(first), -1)[:, : min(1024, 2**22 // len(first))])
         self._thresholds = ordered.take((LEVELS * ordered.shape[1]).astype(np.intp), axis=1)
         self._probabilities = outputs.probabilities
         self._sums = np.zeros((most_replicates, outputs.size, _COUNTS + len(LEVELS)))
@@ -89,14 +89,10 @@ def _largest_error(
     for k in range(sums.shape[1]):
         for r in range(replicates):
             column[r] = sums[r, k, _SUM] / points
-        mean, mean_error = _average(column, factor)
+        mean, mean_error = scalar_average(column, factor)
         for r in range(replicates):
             column[r] = sums[r, k, _SQUARES] / points - 2 * mean * column[r] + mean**2
-        variance, variance_error = _average(column, factor)
-        std = math.sqrt(max(variance, 0.0))
-        std_error = max(
-            std - math.sqrt(max(variance - variance_error, 0.0)), math.sqrt(std**2 + variance_error) - std
-        )
+        std, std_error = scalar_root(*scalar_average(column, factor))
         if not math.isfinite(mean_error + std_error):
             return math.inf
         noise = std <= ROUND_OFF * abs(thresholds[k, len(LEVELS) // 2] + mean)
@@ -105,15 +101,5 @@ def _largest_error(
         for j in range(_SOFTMAX, _COUNTS if noise else sums.shape[2]):
             for r in range(replicates):
                 column[r] = sums[r, k, j] / points
-            worst = max(worst, unseen + math.hypot(unseen, _average(column, factor)[1]))
+            worst = max(worst, unseen + math.hypot(unseen, scalar_average(column, factor)[1]))
     return worst
-
-
-@lean_kernel
-def _average(column: Floats, factor: float) -> tuple[float, float]:
-    mean, squares = 0.0, 0.0
-    for value in column:
-        mean += value / len(column)
-    for value in column:
-        squares += (value - mean) ** 2
-    return mean, factor * math.sqrt(squares)

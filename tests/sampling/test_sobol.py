@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+import pushforward as pf
+from pushforward.errors import NoDensityError, WorkLimitError
+from pushforward.graph import ops
+from tests.networks import RELU, chain, dense, random_mlp
+
+
+def test_more_variates_than_sobol_has_dimensions():
+    size = 21_300
+    y = pf.propagate(chain(size, dense(np.ones(size))), pf.Normal(np.zeros(size), std=1.0), "sobol", 0.2)
+    assert abs(y.std()[0] - size**0.5) <= 2 * y.error.std()[0] <= 0.4 * size**0.5
+
+
+def test_rotation_makes_a_ridge_function_as_easy_as_one_input():
+    net, law = chain(40, dense(np.ones(40)), ops.Smooth("tanh")), pf.Normal(np.zeros(40), std=0.1)
+    assert pf.propagate(net, law, "sobol", 1e-3).info.work["evaluations"] < 20_000
+
+
+def test_single_precision_is_not_used_where_it_would_show():
+    # The two units cancel to a millionth of their size.
+    net = chain(2, dense([[1, 1e-7], [1, 0]], [50, 50]), ops.Smooth("softplus"), dense([1, -1]))
+    compiled = chain(2, dense([[1, 1e-7], [1, 0]], [50, 50]), RELU, dense([1, -1]))
+    for model in (net, compiled):
+        y = pf.propagate(model, pf.Normal([0, 0], std=1.0), "sobol", 0.01)
+        assert y.std()[0] == pytest.approx(1e-7, rel=0.02)
+
+
+def test_rounding_ties_in_a_large_sample_are_not_point_masses():
+    y = pf.propagate(
+        random_mlp([4, 8, 1], ops.Rectifier(leak=0.3)), pf.Normal(np.zeros(4), std=1.0), "sobol", 4e-4
+    )
+    assert y.info.work["evaluations"] > 200_000
+    assert len(y[0].point_masses()[0]) == 0
+
+
+def test_discrete_outputs_have_masses_and_no_density():
+    y = pf.propagate(chain(1, dense([0.1])), pf.Joint([stats.binom(2, 0.5)]), "sobol")[0]
+    np.testing.assert_allclose(y.point_masses(), [[0, 0.1, 0.2], [0.25, 0.5, 0.25]], atol=1e-3)
+    with pytest.raises(NoDensityError, match="point_masses"):
+        y.pdf(0.1)
+
+
+@pytest.mark.parametrize("method", ["sobol", "lines"])
+def test_the_result_does_not_depend_on_the_number_of_threads(method):
+    net, law, results = random_mlp([5, 30, 30, 1]), pf.Normal(np.zeros(5), std=0.3), []
+    for threads in (2, 1):
+        torch.set_num_threads(threads)
+        results.append(pf.propagate(net, law, method, 2e-3).mean())
+    assert results[0] == results[1]
+
+
+def test_too_many_outputs_are_refused_before_any_work():
+    with pytest.raises(WorkLimitError, match="70,000"):
+        pf.propagate(chain(70_000, RELU), pf.Normal(np.zeros(70_000), std=1.0), "sobol")
