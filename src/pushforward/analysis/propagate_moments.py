@@ -58,8 +58,8 @@ def _check_input_shape(net: Network, shape: tuple[int, ...]) -> None:
     given, taken = ([n for n in sizes if n != 1] for sizes in (shape, net.input_shape))
     if math.prod(shape) != net.input_size or (min(len(given), len(taken)) > 1 and given != taken):
         raise ArgumentError(
-            f"mean has rows of shape {shape}, but the network takes [rows, {net.input_size}] or rows of shape "
-            f"{net.input_shape}."
+            f"mean has rows of shape {shape}, but the network takes [rows, {net.input_size}] or rows of "
+            f"shape {net.input_shape}."
         )
 
 

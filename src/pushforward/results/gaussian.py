@@ -20,7 +20,7 @@ _CLASS_POINTS, _HISTOGRAM_POINTS, _CHUNK_POINTS = 2**15, 2**20, 2**13
 
 
 class GaussianDistribution(Distribution):
-    """The mixture of N(`means` [components, outputs], `covs` [components, outputs, outputs]) with `weights`."""
+    """The mixture of N(`means` [parts, outputs], `covs` [parts, outputs, outputs]) with `weights`."""
 
     def __init__(self, weights: Floats, means: Floats, covs: Floats, outputs: Outputs, info: Info) -> None:
         super().__init__(outputs, info)
@@ -91,7 +91,7 @@ class GaussianDistribution(Distribution):
 
     @cached_property
     def _spectra(self) -> tuple[Floats, Floats]:
-        """The eigenvalues, rising, and eigenvectors of each correlation matrix. Those of round-off are zero."""
+        """The rising eigenvalues, zero within round-off, and eigenvectors of each correlation matrix."""
         scale = np.where(self._stds > 0, self._stds, np.inf)
         values, vectors = np.linalg.eigh(self._covs / scale[:, :, None] / scale[:, None, :])
         return np.where(values > len(self) * _ROUND_OFF, values, 0), vectors

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pushforward.methods.moments.coefficients import Activation, hermite_coefficients, positive_std
-from pushforward.methods.moments.variance import variance_ratio
+from pushforward.methods.moments.variance import nonlinear_ratio
 
 # Round-off beside a variance of zero can make a correlation of any size. True ones never come near this.
 _WILD_CORRELATION = 2.0
@@ -92,8 +92,8 @@ def ptpe_expansion(op: Activation, mean: Tensor, variance: Tensor, order: int = 
 def hermite_expansion(op: Activation, mean: Tensor, variance: Tensor, order: int) -> Expansion:
     """The Hermite series to `order` for covariances, with exact variances and the exact gain."""
     series = truncated_series(op, mean, variance, order)
-    exact = series.input_variance * variance_ratio(op, mean, positive_std(variance))
-    return replace(series, remainder=(exact - series.variance()).relu())
+    left_out = nonlinear_ratio(op, mean, positive_std(variance)) - sum(u * u for _, u in series.terms[1:])
+    return replace(series, remainder=series.input_variance * left_out.relu())
 
 
 def truncated_series(op: Activation, mean: Tensor, variance: Tensor, order: int) -> Expansion:

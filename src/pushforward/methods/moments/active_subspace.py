@@ -11,8 +11,8 @@ from torch import Tensor
 
 from pushforward.errors import ArgumentError
 from pushforward.graph.network import Network
-from pushforward.methods.moments.base import GaussianMethod, Moments, check_count, check_positive
-from pushforward.methods.moments.full import check_memory
+from pushforward.methods.moments.base import GaussianMethod, Moments
+from pushforward.methods.moments.checks import check_count, check_memory
 from pushforward.methods.moments.gaussians import Gaussians
 from pushforward.methods.moments.linearization import jacobians
 
@@ -33,21 +33,20 @@ class ActiveSubspace(GaussianMethod):
     name: ClassVar[str] = "active_subspace"
     dimension: int = 2
     samples: int = 256
-    max_gib: float = 8.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_count(self.dimension, "dimension")
         check_count(self.samples, "samples")
-        check_positive(self.max_gib, "max_gib")
         if self.samples < (least := 2 * math.comb(self.dimension + 2, 2)):
             raise ArgumentError(
-                f"A quadratic in {self.dimension} directions needs samples={least} or more; got {self.samples}."
+                f"A quadratic in {self.dimension} directions needs {least} samples; got {self.samples}."
             )
 
     def component_moments(self, net: Network, x: Gaussians, seed: int) -> Moments:
         net.require(lambda op: True, self.name)
-        gib = 4 * self.samples * net.outputs.size * net.input_size * x.mean.element_size() / 2**30
-        check_memory(gib, self.max_gib, "the active subspace", "fewer samples or method 'auto'")
+        size = 4 * self.samples * net.outputs.size * net.input_size * x.mean.element_size()
+        check_memory(size, self.max_gib, "the active subspace", "fewer samples or method 'auto'")
         return Moments.joined([self._surface(net, component, seed) for component in x.split(1)])
 
     def _surface(self, net: Network, x: Gaussians, seed: int) -> Moments:

@@ -21,5 +21,5 @@ def pull_back(
         y = function(*leaves)
         if not y.requires_grad:
             return tuple(torch.zeros_like(x) for x in points)
-        rows = rows.reshape(y.shape).clone()
-        return torch.autograd.grad(y, leaves, rows, create_graph=keep_graph, materialize_grads=True)
+        total = (y * rows.reshape(y.shape).clone()).sum()
+        return torch.autograd.grad(total, leaves, create_graph=keep_graph, materialize_grads=True)

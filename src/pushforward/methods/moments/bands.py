@@ -88,7 +88,7 @@ class Section:
 
 
 def slides_over_rows(op: ops.Op, shape: Shape) -> bool:
-    """Whether the op, giving `shape`, moves a window down the rows of an image and never sees only padding."""
+    """Whether the op, giving `shape`, moves a window down an image's rows and never sees only padding."""
     if not isinstance(op, WindowOp):
         return False
     return len(shape) == len(op.stride) + 1 and shape[1] > 1 and max(op.padding[0]) < _extent(op)
@@ -100,16 +100,13 @@ def restrict(
     """The op that gives just one section of the output, and the section of each input that it reads."""
     if output.layout.thickness and isinstance(op, WindowOp):
         return _restrict_window(op, output.rows, inputs[0], like)
-    if isinstance(op, ops.Scale | ops.Rectifier):
-        weights = {name: fetch(weight, like) for name, weight in ops.weights(op).items()}
-        op = replace(op, **{name: _cropped(weight, output, op) for name, weight in weights.items()})
+    if isinstance(op, ops.Scale):
+        scale, shift = (None if w is None else output.crop(fetch(w, like)) for w in (op.scale, op.shift))
+        op = ops.Scale(scale, shift)
+    elif isinstance(op, ops.Rectifier) and not isinstance(op.leak, float | int):
+        # Activations see their units flat.
+        op = replace(op, leak=output.layout.flatten(output.crop(fetch(op.leak, like))[None])[0])
     return op, [Section(layout, output.rows) for layout in inputs]
-
-
-def _cropped(weight: Tensor, output: Section, op: ops.Op) -> Tensor:
-    """A weight for the section. Activations see their units flat."""
-    weight = output.crop(weight)
-    return output.layout.flatten(weight[None])[0] if isinstance(op, ops.Rectifier) else weight
 
 
 def _extent(op: WindowOp) -> int:

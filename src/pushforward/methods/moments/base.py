@@ -1,18 +1,18 @@
 """What the Gaussian methods share: a law goes through component by component."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
-from numbers import Integral, Real
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pushforward.errors import ArgumentError, ModelError
+from pushforward.errors import ModelError
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
 from pushforward.methods.base import Method
+from pushforward.methods.moments.checks import check_memory, check_positive
 from pushforward.methods.moments.gaussians import Gaussians, components
 from pushforward.results.distribution import Distribution
 from pushforward.results.gaussian import GaussianDistribution
@@ -40,12 +40,19 @@ class Moments(NamedTuple):
 class GaussianMethod(Method):
     """A method that turns each Gaussian component of a law into a Gaussian of the outputs."""
 
+    max_gib: float = field(default=8.0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_positive(self.max_gib, "max_gib")
+
     @abstractmethod
     def component_moments(self, net: Network, x: Gaussians, seed: int) -> Moments:
         """The outputs' moments for a batch of components in float64."""
 
     def run(self, net: Network, law: Law, tol: float, seed: int) -> Distribution:
-        weights, batches = zip(*components(law), strict=True)
+        weights, batches = zip(*components(law, self.max_gib), strict=True)
+        size = 3 * sum(map(len, weights)) * net.outputs.size**2 * 8
+        check_memory(size, self.max_gib, "the covariance of the outputs", "a model with fewer outputs")
         with torch.no_grad():
             found = Moments.joined([self.component_moments(net, x, seed) for x in batches]).tidy()
         means, covs = (tensor.double().numpy() for tensor in found)
@@ -68,16 +75,3 @@ class DifferentiableMethod(GaussianMethod):
 
     def component_moments(self, net: Network, x: Gaussians, seed: int) -> Moments:
         return self.moments(net, x)
-
-
-def check_count(value: int, name: str, most: float = np.inf) -> None:
-    if not (isinstance(value, Integral) and 1 <= value <= most):
-        limit = "1 or more" if most == np.inf else f"from 1 to {most}"
-        raise ArgumentError(f"{name} must be a whole number, {limit}; got {value!r}.")
-
-
-def check_positive(value: float, name: str, or_zero: bool = False) -> None:
-    if not (isinstance(value, Real) and (0 < value < np.inf or (or_zero and value == 0))):
-        raise ArgumentError(
-            f"{name} must be a finite number {'0 or more' if or_zero else 'above 0'}; got {value!r}."
-        )

@@ -22,7 +22,7 @@ from pushforward.methods.moments.groups import GroupOp, Groups, groups_of
 from pushforward.methods.moments.pieces import Activated, Checkpoint, Grouped, Linear, Origin, Piece, Product
 
 # Convolutions of more units than this are cut into bands, and layers of no more are pulled back to them.
-_SMALL_LAYER = 2048
+_SMALL_LAYER = 1024
 _ELEMENTWISE = (ops.Scale, ops.Add, ops.Multiply, ops.Rectifier, ops.Smooth)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pushforward.arrays import Shape
 from pushforward.graph import ops
 from pushforward.graph.affine import linear_part
 from pushforward.graph.evaluate import apply
@@ -17,10 +18,11 @@ from pushforward.graph.passes import classifier_head, without_head
 from pushforward.methods.moments.activations import Expand
 from pushforward.methods.moments.adjoint import pull_back
 from pushforward.methods.moments.base import Moments
+from pushforward.methods.moments.checks import check_memory
 from pushforward.methods.moments.coefficients import Activation
-from pushforward.methods.moments.full import check_memory, propagate_full
+from pushforward.methods.moments.full import propagate_full
 from pushforward.methods.moments.gaussians import Gaussians
-from pushforward.methods.moments.groups import GroupOp, fit_groups, groups_of
+from pushforward.methods.moments.groups import GroupOp, Groups, fit_groups, groups_of
 
 # Rows go through in chunks whose largest tensor has about this many entries.
 _CHUNK_ENTRIES = 2**19
@@ -39,7 +41,7 @@ class _Units(NamedTuple):
 
 
 def propagate_diagonal(net: Network, x: Gaussians, expand: Expand, max_gib: float) -> Moments:
-    """The outputs' moments if the units that leave each nonlinear op, and the branches of a sum, are independent.
+    """The outputs' moments if all hidden units are independent, across branches too.
 
     The affine ops before the first nonlinear op keep the inputs' correlations. Those after the last, and a
     final softmax, give the outputs theirs.
@@ -50,18 +52,22 @@ def propagate_diagonal(net: Network, x: Gaussians, expand: Expand, max_gib: floa
         nodes = (Node("logits", ops.Input(), (), head.shape), replace(head, inputs=(0,)))
         return propagate_full(Network(nodes, Outputs(head.size)), Gaussians(*logits), expand, max_gib)
     sources = _last_sources(net)
-    rank = 1 if x.independent else x.spread.shape[-1]
-    entries = max(
-        rank * max(node.size for node in net.nodes),
-        net.outputs.size * sum(net.nodes[s].size for s in sources),
-        net.outputs.size**2,
-    )
-    check_memory(
-        4 * entries * x.mean.element_size() / 2**30, max_gib, "the variance-only mode", "method 'auto'"
-    )
+    entries = _largest_tensor(net, x, sources)
+    check_memory(4 * entries * x.mean.element_size(), max_gib, "the variance-only mode")
     matrices = _output_matrices(net, sources, x.mean)
     rule = partial(_chunk_moments, net, expand, dict(zip(sources, matrices, strict=True)))
     return Moments.joined([rule(chunk) for chunk in x.split(max(1, _CHUNK_ENTRIES // entries))])
+
+
+def _largest_tensor(net: Network, x: Gaussians, sources: list[int]) -> int:
+    """Its entries for one row: the input's factors, the outputs' matrices, or the covariances in groups."""
+    rank, outputs = 1 if x.independent else x.spread.shape[-1], net.outputs.size
+    sizes = [rank * node.size for node in net.nodes]
+    sizes.append(outputs * (outputs + sum(net.nodes[source].size for source in sources)))
+    for node in net.nodes:
+        if isinstance(node.op, GroupOp):
+            sizes.append(_groups(node.op, net.nodes[node.inputs[0]].shape, node.shape, x.mean).entries // 4)
+    return max(sizes)
 
 
 def _last_sources(net: Network) -> list[int]:
@@ -162,11 +168,15 @@ def _product(a: _Units, b: _Units) -> _Units:
     return _Units(a.mean * b.mean, a.variance * (b.variance + b.mean**2) + b.variance * a.mean**2)
 
 
-def _grouped(op: GroupOp, node: Node, x: _Units) -> _Units:
-    rows, positions = len(x.mean), partial(torch.arange, device=x.mean.device)
-    groups = groups_of(
-        op, positions(x.mean[0].numel()).view(x.mean.shape[1:]), positions(node.size).view(node.shape)
+def _groups(op: GroupOp, input_shape: Shape, output_shape: Shape, like: Tensor) -> Groups:
+    shapes = input_shape, output_shape
+    return groups_of(
+        op, *(torch.arange(math.prod(shape), device=like.device).view(shape) for shape in shapes)
     )
+
+
+def _grouped(op: GroupOp, node: Node, x: _Units) -> _Units:
+    rows, groups = len(x.mean), _groups(op, tuple(x.mean.shape[1:]), node.shape, x.mean)
     mean, variance = (tensor.reshape(rows, -1)[:, groups.members] for tensor in x[:2])
     fit = fit_groups(op, groups, mean, torch.diag_embed(variance))
     variance = (fit.gain**2 * variance[..., None, :]).sum(-1) + fit.noise.diagonal(dim1=-2, dim2=-1)

@@ -11,6 +11,7 @@ from pushforward.errors import UnsupportedError
 from pushforward.laws.base import Law
 from pushforward.laws.covariance import factorise
 from pushforward.laws.parts import CubeDensity, Embedding, Part, UnitNormals
+from pushforward.methods.moments.checks import check_memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class Gaussians:
         return weighted @ matrix.mT
 
 
-def components(law: Law) -> list[tuple[Floats, Gaussians]]:
+def components(law: Law, max_gib: float) -> list[tuple[Floats, Gaussians]]:
     """The law as batches of Gaussians in float64, with their weights.
 
     A part that is not Gaussian is replaced by the Gaussian of the same mean and covariance.
@@ -56,6 +57,7 @@ def components(law: Law) -> list[tuple[Floats, Gaussians]]:
     except UnsupportedError:
         parts = ()
     if not parts or any(isinstance(part.measure, CubeDensity) for part in parts):
+        check_memory(4 * law.size**2 * 8, max_gib, "the covariance of this law", "a Normal or method 'auto'")
         embedding = Embedding(law.mean(), *factorise(law.cov()))
         parts = (Part(1.0, embedding, UnitNormals(np.zeros((1, embedding.rank)), np.ones(1))),)
     return [_gaussians(part) for part in parts]

@@ -12,9 +12,9 @@ from torch import Tensor
 from pushforward.errors import UnsupportedError
 from pushforward.graph import ops
 from pushforward.graph.evaluate import apply, pooling_windows
-from pushforward.methods.moments.activations import hermite_expansion, truncated_series
+from pushforward.methods.moments.activations import hermite_expansion
 from pushforward.methods.moments.coefficients import Activation
-from pushforward.methods.moments.softmax import LEAST_PROBABILITY, SIGMOID, from_contests, leads
+from pushforward.methods.moments.softmax import LEAST_PROBABILITY, SIGMOID, leads_over_rivals
 
 GroupOp: TypeAlias = ops.MaxPool | ops.Softmax | ops.LayerNorm | ops.OneHot
 
@@ -109,6 +109,7 @@ def _running_maximum(
     for k in range(1, mean.shape[-1]):
         towards, with_lead = unit[k] - weights, cov[..., k, :] - with_units
         lead = hermite_expansion(ramp, mean[..., k] - value, (towards * with_lead).sum(-1) + noise, 1)
+        assert lead.remainder is not None
         share = lead.gain * real[..., k]
         value = value + lead.mean * real[..., k]
         weights, with_units = weights + share[..., None] * towards, with_units + share[..., None] * with_lead
@@ -124,20 +125,17 @@ def _log_softmax(mean: Tensor, cov: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _softmax(mean: Tensor, cov: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each pair of classes trades probability as it would alone, scaled by its share of the whole."""
-    contest = truncated_series(SIGMOID, *leads(mean, cov), 3)
+    """Each class is the sigmoid of its lead over its rivals; the results are then divided by their sum."""
+    lead, spread, rivals = leads_over_rivals(mean, cov)
+    contest = hermite_expansion(SIGMOID, lead, spread, 1)
+    assert contest.remainder is not None
     wins = contest.mean.clamp(min=LEAST_PROBABILITY)
-    p, doubt = from_contests(wins), wins * wins.mT
-    share = p[..., :, None] * p[..., None, :] / doubt
-    slope, spread = contest.gain.clamp(min=0), contest.input_variance
-    # The variance is exactly doubt - slope, which cancels for a narrow spread, where the series is good.
-    variance = torch.where(spread > 1, doubt - slope, contest.variance())
-    return p, _laplacian(share * slope), _laplacian(share**2 * (variance - slope**2 * spread).relu())
-
-
-def _laplacian(links: Tensor) -> Tensor:
-    links = links - torch.diag_embed(links.diagonal(dim1=-2, dim2=-1))
-    return torch.diag_embed(links.sum(-1)) - links
+    p = wins / wins.sum(-1, keepdim=True)
+    gain = contest.gain[..., None] * (torch.diag_embed(rivals.sum(-1)) - rivals)
+    # Noise moves probability between a class and its rivals, so that the sum stays 1.
+    links = contest.remainder[..., None] * rivals / 2
+    links = links + links.mT
+    return p, gain - p[..., None] * gain.sum(-2, keepdim=True), torch.diag_embed(links.sum(-1)) - links
 
 
 def _layer_norm(mean: Tensor, cov: Tensor, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:

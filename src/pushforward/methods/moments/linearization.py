@@ -9,6 +9,7 @@ from torch import Tensor
 from pushforward.graph.network import Network
 from pushforward.methods.moments.adjoint import pull_back
 from pushforward.methods.moments.base import DifferentiableMethod, Moments
+from pushforward.methods.moments.checks import check_memory
 from pushforward.methods.moments.gaussians import Gaussians
 
 
@@ -18,12 +19,17 @@ class Linearization(DifferentiableMethod):
 
     It costs one gradient for each output. It sees nothing beyond the mean: a ReLU that is off there gives no
     variance, however wide the input.
+
+    Args:
+        max_gib: A problem that needs more memory than this is refused before any work.
     """
 
     name: ClassVar[str] = "linearization"
 
     def moments(self, net: Network, x: Gaussians) -> Moments:
         net.require(lambda op: True, self.name)
+        size = 3 * net.outputs.size * net.input_size * x.mean.element_size()
+        check_memory(size, self.max_gib, "the Jacobian")
         chunks = x.split(max(1, net.chunk_rows // net.outputs.size))
         return Moments.joined(
             [Moments(net.forward(c.mean), c.cov_of(jacobians(net, c.mean))) for c in chunks]

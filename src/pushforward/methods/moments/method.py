@@ -1,7 +1,7 @@
 """The methods that assume every layer Gaussian and carry its moments to the next."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 import torch
@@ -11,7 +11,8 @@ from pushforward.errors import ArgumentError
 from pushforward.graph import ops
 from pushforward.graph.network import Network
 from pushforward.methods.moments.activations import Expansion, hermite_expansion, ptpe_expansion
-from pushforward.methods.moments.base import DifferentiableMethod, Moments, check_count, check_positive
+from pushforward.methods.moments.base import DifferentiableMethod, Moments
+from pushforward.methods.moments.checks import check_count
 from pushforward.methods.moments.coefficients import Activation
 from pushforward.methods.moments.cutting import has_large_images
 from pushforward.methods.moments.diagonal import propagate_diagonal
@@ -22,11 +23,6 @@ from pushforward.methods.moments.groups import GroupOp
 
 @dataclass(frozen=True)
 class _Layerwise(DifferentiableMethod):
-    max_gib: float = field(default=8.0, kw_only=True)
-
-    def __post_init__(self) -> None:
-        check_positive(self.max_gib, "max_gib")
-
     @abstractmethod
     def expand(self, op: Activation, mean: Tensor, variance: Tensor) -> Expansion:
         """The method's rule for activations."""

@@ -106,13 +106,13 @@ def block_key(p: Piece, q: Piece) -> Key:
 
 
 def block_task(
-    run: Callable[..., Tensor], fits: Sequence[Key], pairs: Sequence[tuple[Piece, Piece]], entries: int
+    run: Callable[..., Any], fits: Sequence[Key], pairs: Sequence[tuple[Piece, Piece]], entries: int
 ) -> Task:
     """The task `run(*fits, *blocks of pairs)`, in which blocks that must be zero are never computed."""
     related = [bool(p.reach & q.reach) for p, q in pairs]
     keys = [block_key(*pair) for pair, present in zip(pairs, related, strict=True) if present]
 
-    def with_zeros(*values: Any) -> Tensor:
+    def with_zeros(*values: Any) -> Any:
         found, like = iter(values[len(fits) :]), values[-1]
         blocks = [
             next(found) if present else like.new_zeros(()).expand(len(like), p.width, q.width)
@@ -142,7 +142,7 @@ def _transpose(block: Tensor) -> Tensor:
     rows, height, width = block.shape
     if not block.is_cpu or min(height, width) < 16:
         return block.mT
-    # Shuffling channels that are stored last is a vectorised transpose, many times faster than a strided copy.
+    # Shuffling channels stored last is a vectorised transpose, many times faster than a strided copy.
     channels = block.reshape(1, rows, 1, height * width).permute(0, 3, 1, 2)
     return functional.channel_shuffle(channels, height).permute(0, 2, 3, 1).reshape(rows, width, height)
 

@@ -28,6 +28,7 @@ class Schedule:
 
     Attributes:
         largest: The entries of the largest result.
+        work: The entries of all results together.
         peak: The most entries alive at one time.
     """
 
@@ -38,6 +39,7 @@ class Schedule:
         last_reader = {need: key for key in order for need in tasks[key].needs}
         self._steps: list[tuple[Key, Task, set[Key]]] = []
         self.largest = max(task.entries for task in tasks.values())
+        self.work = sum(task.entries for task in tasks.values())
         self.peak = alive = 0
         for key in order:
             spent = {need for need in tasks[key].needs if last_reader[need] == key} - {GIVEN, *wanted}
@@ -45,11 +47,6 @@ class Schedule:
             alive += tasks[key].entries
             self.peak = max(self.peak, alive)
             alive -= sum(tasks[need].entries for need in spent)
-
-    @property
-    def work(self) -> int:
-        """The entries of all results together."""
-        return sum(task.entries for _, task, _ in self._steps)
 
     def run(self, given: Any, advance: Callable[[int], None]) -> list[Any]:
         """The values of the wanted keys. `advance` is told the entries of each result."""

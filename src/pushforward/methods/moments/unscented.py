@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from pushforward.graph.network import Network
-from pushforward.methods.moments.base import DifferentiableMethod, Moments, check_positive
+from pushforward.methods.moments.base import DifferentiableMethod, Moments
+from pushforward.methods.moments.checks import check_memory, check_positive
 from pushforward.methods.moments.gaussians import Gaussians
 
 
@@ -24,6 +25,7 @@ class Unscented(DifferentiableMethod):
         beta: The weight of the mean's shift in the covariance, 0 or more. The defaults give the plain
             transform; 2 suits a Gaussian when `alpha` is small.
         kappa: 0 or more. None takes 3 - n where that is positive, which matches a Gaussian's fourth moments.
+        max_gib: A problem that needs more memory than this is refused before any work.
     """
 
     name: ClassVar[str] = "unscented"
@@ -32,11 +34,14 @@ class Unscented(DifferentiableMethod):
     kappa: float | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_positive(self.alpha, "alpha")
         check_positive(self.beta, "beta", or_zero=True)
         check_positive(0 if self.kappa is None else self.kappa, "kappa", or_zero=True)
 
     def moments(self, net: Network, x: Gaussians) -> Moments:
+        size = 8 * x.spread.shape[-1] * net.outputs.size * x.mean.element_size()
+        check_memory(size, self.max_gib, "the unscented transform")
         chunks = x.split(max(1, net.chunk_rows // x.spread.shape[-1]))
         return Moments.joined([self._transform(net, chunk) for chunk in chunks])
 
@@ -48,9 +53,9 @@ class Unscented(DifferentiableMethod):
         kappa = (3 - rank).clamp(min=0) if self.kappa is None else self.kappa
         radius = self.alpha * (rank + kappa).sqrt()
         centre, columns = net.forward(x.mean)[:, None], used.any(0).nonzero()[:, 0]
-        moves, weights = [centre[:, :0]], [used[:, :0]]
-        for start in range(0, len(columns), step := max(1, net.chunk_rows // len(centre))):
-            chunk = columns[start : start + step]
+        columns = columns if len(columns) else columns.new_zeros(1)
+        moves, weights = [], []
+        for chunk in columns.split(max(1, net.chunk_rows // len(centre))):
             steps = radius * _directions(root, x.factor, chunk)
             points = x.mean[:, None] + torch.cat([steps, -steps], 1)
             moves.append(net.forward(points.flatten(0, 1)).unflatten(0, points.shape[:2]) - centre)
@@ -64,10 +69,10 @@ class Unscented(DifferentiableMethod):
 
 def _directions(root: Tensor, factor: Tensor | None, columns: Tensor) -> Tensor:
     """Some columns of the square root of the inputs' covariance, as [rows, columns, inputs]."""
-    if root.ndim == 3:
-        steps = root[:, :, columns].mT
-    else:
-        steps = functional.one_hot(columns, root.shape[-1]) * root[:, None]
+    is_matrix = root.ndim == 3
+    steps = (
+        root[:, :, columns].mT if is_matrix else functional.one_hot(columns, root.shape[1]) * root[:, None]
+    )
     return steps if factor is None else steps @ factor.T
 
 

@@ -1,4 +1,4 @@
-"""The exact variance of an activation of a Gaussian."""
+"""The exact variance that an activation adds to its linear part under a Gaussian."""
 
 import math
 
@@ -8,31 +8,55 @@ from torch import Tensor
 
 from pushforward.graph import ops
 from pushforward.graph.evaluate import apply
-from pushforward.methods.moments.coefficients import Activation, normal_pdf
+from pushforward.graph.ops import fetch
+from pushforward.methods.moments.coefficients import Activation, normal_cdf, normal_pdf, standard_score
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(10)
 _SCORES = (-9, -6, -3, 0, 3, 6, 9)
 _SMOOTH_BENDS = (-24, -10, -4, -1.5, 0, 1.5, 4, 10, 24)
+_CHUNK_UNITS = 2**11
 
 
-def variance_ratio(op: Activation, mean: Tensor, std: Tensor) -> Tensor:
-    """Var f(x) / Var x for x ~ N(mean, std^2), elementwise, by quadrature in float64.
-
-    Where the spread is too small to resolve against f(mean) the result is 0: f is linear there.
-    """
-    if isinstance(op, ops.Smooth) and op.kind == "exp":
-        variance = std * std
-        return (2 * mean + variance).exp() * torch.where(variance > 1e-12, variance.expm1() / variance, 1)
+def nonlinear_ratio(op: Activation, mean: Tensor, std: Tensor) -> Tensor:
+    """Var(f(x) - x E f'(x)) / Var x for x ~ N(mean, std^2), elementwise; computed in float64."""
     centre, scale = mean.double(), std.double()
-    z, weights = _rule(op, centre.detach(), scale.detach())
-    values = apply(op, centre + scale * z)
-    deviations = (values - (weights * values).sum(0)) / scale
-    resolved = scale > 1e-7 * values.abs().amax(0)
-    return (weights * (deviations * resolved) ** 2).sum(0).to(mean)
+    if isinstance(op, ops.Rectifier):
+        clip = ops.Rectifier(op.low, op.high)
+        plain = (
+            _relu(centre, scale) if (op.low, op.high) == (0, math.inf) else _in_chunks(clip, centre, scale)
+        )
+        leak = op.leak if isinstance(op.leak, float | int) else fetch(op.leak, mean)
+        return plain.to(mean) * (1 - leak) ** 2
+    if op.kind == "exp":
+        variance = (scale * scale).clamp(min=1e-100)
+        return ((2 * centre + variance).exp() * (variance.expm1() / variance - 1)).to(mean)
+    return _in_chunks(op, centre, scale).to(mean)
+
+
+def _relu(mean: Tensor, std: Tensor) -> Tensor:
+    """relu(x) and relu(-x) differ by a line, so the one that is mostly off will do, and nothing cancels."""
+    z = standard_score(torch.where(mean > 0, -mean, mean), std.reciprocal())
+    cdf = normal_cdf(z)
+    first = z * cdf + normal_pdf(z)
+    return (z - first) * first + cdf * (1 - cdf)
+
+
+def _in_chunks(op: Activation, mean: Tensor, std: Tensor) -> Tensor:
+    chunks = zip(mean.reshape(-1).split(_CHUNK_UNITS), std.reshape(-1).split(_CHUNK_UNITS), strict=True)
+    return torch.cat([_by_quadrature(op, *chunk) for chunk in chunks]).reshape(mean.shape)
+
+
+def _by_quadrature(op: Activation, mean: Tensor, std: Tensor) -> Tensor:
+    z, weights = _rule(op, mean.detach(), std.detach())
+    values = apply(op, mean + std * z)
+    # Where the spread is too small to resolve against f(mean), f is as good as linear.
+    resolved = std > 1e-7 * values.abs().amax(0)
+    deviations = (values - (weights * values).sum(0)) * resolved / std
+    return (weights * (deviations - z * (weights * deviations * z).sum(0)) ** 2).sum(0)
 
 
 def _rule(op: Activation, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
-    """Standard scores and weights [points, ...] of Gauss-Legendre panels that end where f bends."""
+    """Standard scores and weights [points, units] of Gauss-Legendre panels that end where f bends."""
     if isinstance(op, ops.Rectifier):
         bends = [bound for bound in (op.low, op.high) if math.isfinite(bound)]
     else:
@@ -40,7 +64,7 @@ def _rule(op: Activation, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
     scores = [torch.full_like(mean, score) for score in _SCORES] + [(bend - mean) / std for bend in bends]
     edges = torch.stack(scores).clamp(_SCORES[0], _SCORES[-1]).sort(0).values
     half = edges.diff(dim=0) / 2
-    nodes, weights = (mean.new_tensor(a).reshape(-1, *[1] * edges.ndim) for a in (_NODES, _WEIGHTS))
+    nodes, weights = (mean.new_tensor(column)[:, None, None] for column in (_NODES, _WEIGHTS))
     z = edges[:-1] + half * (1 + nodes)
     weights = (half * weights * normal_pdf(z)).flatten(0, 1)
     return z.flatten(0, 1), weights / weights.sum(0)

@@ -1,0 +1,27 @@
+"""The refusals that the Gaussian methods share."""
+
+import math
+from numbers import Integral, Real
+
+from pushforward.errors import ArgumentError, WorkLimitError
+
+
+def check_count(value: int, name: str, most: float = math.inf) -> None:
+    if not (isinstance(value, Integral) and 1 <= value <= most):
+        limit = "1 or more" if most == math.inf else f"from 1 to {most}"
+        raise ArgumentError(f"{name} must be a whole number, {limit}; got {value!r}.")
+
+
+def check_positive(value: float, name: str, or_zero: bool = False) -> None:
+    if not (isinstance(value, Real) and (0 < value < math.inf or (or_zero and value == 0))):
+        limit = "0 or more" if or_zero else "above 0"
+        raise ArgumentError(f"{name} must be a finite number, {limit}; got {value!r}.")
+
+
+def check_memory(size: int, max_gib: float, what: str, remedy: str = "method 'auto'") -> None:
+    """Refuse if `what`, of `size` bytes, is past the limit."""
+    if size > max_gib * 2**30:
+        raise WorkLimitError(
+            f"Here {what} needs about {size / 2**30:,.1f} GiB, and the limit is max_gib={max_gib:g}. "
+            f"Use {remedy}, or raise max_gib."
+        )
