@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from benchmarks.harness import OUTPUT, data_folder
-from pushforward.tables.writing import replacing
+from pushforward.tables.atomic import replacing
 
 Record = dict[str, Any]
 

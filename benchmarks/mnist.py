@@ -30,7 +30,7 @@ WIDTH = 512
 # Ten passes over the 54,000 training images. Dropout gets twice as many.
 SCHEDULE = Schedule(steps=2100, batch_size=256, learning_rate=0.002)
 KL_WEIGHTS = (0.1, 0.01)
-MEMBERS = 10
+MEMBERS = 5
 DROPOUT_PASSES = 10
 
 

@@ -196,12 +196,27 @@ def test_predict_refuses(regressor, given, message):
         regressor.predict(**{"X": POINTS} | given)
 
 
-@pytest.mark.parametrize("options", [{}, {"max_steps": 1}, {"max_steps": 1, "validation_fraction": 0}])
+def test_a_far_outlier_neither_breaks_nor_stalls_training():
+    x = np.random.default_rng(1).normal(size=(4000, 3))
+    y = x[:, 0] + 0.1 * x[:, 2]
+    x[:4, 1] = [1e3, -1e3, 300, -300]
+    model = DVIRegressor((32, 32), max_steps=200, learning_rate=0.05, random_state=0).fit(x[:, :2], y)
+    assert model.score(x[4:, :2], y[4:]) > 0.97
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"learning_rate": 1e3},
+        {"learning_rate": 1e3, "max_steps": 1},
+        {"learning_rate": 10, "max_steps": 1, "validation_fraction": 0},
+    ],
+)
 def test_divergence_is_refused_and_keeps_the_earlier_fit(options):
     model = DVIRegressor(max_steps=2, random_state=0).fit(X, Y)
     before = model.predict(POINTS)
     with pytest.raises(TrainingError, match=r"diverged.*Lower learning_rate"):
-        model.set_params(learning_rate=1e3, **options).fit(X[["a"]], Y)
+        model.set_params(**options).fit(X[["a"]], Y)
     np.testing.assert_array_equal(model.predict(POINTS), before)
 
 

@@ -194,6 +194,14 @@ def test_heteroscedastic_likelihood_matches_sampling():
     torch.testing.assert_close(likelihood.log_density(outputs, y), density, atol=0, rtol=0.01)
 
 
+def test_an_overconfident_row_has_a_finite_loss_that_pushes_its_noise_up():
+    mean = torch.tensor([[0, -500]], dtype=torch.float32, requires_grad=True)
+    fit = nn.HeteroscedasticGaussian().expected_log_likelihood(nn.Moments(mean), torch.ones(1, 1).float())
+    fit.backward()
+    assert -torch.inf < fit < -1e8
+    assert 0 < mean.grad[0, 1] < torch.inf
+
+
 def test_homoscedastic_likelihood_matches_sampling():
     outputs, y, likelihood = random_moments("var", 3, 2), torch.randn(3, 2), nn.HomoscedasticGaussian(2)
     noise = torch.tensor([0.5, 2])

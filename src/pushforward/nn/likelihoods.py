@@ -17,6 +17,7 @@ from pushforward.methods.moments.softmax import expected_log_softmax, expected_s
 from pushforward.nn.moments import Moments
 
 _LOG_2PI = math.log(2 * math.pi)
+_LARGEST_EXPONENT = 20.0
 
 
 class Likelihood(nn.Module, ABC):
@@ -48,7 +49,11 @@ class GaussianLikelihood(Likelihood):
 
 
 class HeteroscedasticGaussian(GaussianLikelihood):
-    """The outputs are k means, then the k log-variances of the noise. Exact for Gaussian outputs."""
+    """The outputs are k means, then the k log-variances of the noise.
+
+    The expected log-likelihood is exact for Gaussian outputs while the expected precision is below exp(20).
+    Past that the exponential goes on along its tangent, so that a far outlier cannot overflow the loss.
+    """
 
     def expected_log_likelihood(self, outputs: Moments, y: Tensor) -> Tensor:
         mean, log_noise = _halves(outputs.mean)
@@ -57,7 +62,8 @@ class HeteroscedasticGaussian(GaussianLikelihood):
         residual = mean - y
         if outputs.cov is not None:
             residual = residual - outputs.cov.diagonal(y.shape[-1], -2, -1)
-        precision = (0.5 * log_noise_var - log_noise).exp()
+        exponent = 0.5 * log_noise_var - log_noise
+        precision = exponent.clamp(max=_LARGEST_EXPONENT).exp() * (1 + (exponent - _LARGEST_EXPONENT).relu())
         return -0.5 * (_LOG_2PI + log_noise + precision * (mean_var + residual.square())).sum(-1)
 
     def noise_variance(self, outputs: Moments) -> Tensor:

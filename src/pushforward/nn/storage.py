@@ -10,7 +10,7 @@ import safetensors.torch
 from torch import Tensor
 
 from pushforward.errors import ModelError, TableError
-from pushforward.tables.writing import replacing
+from pushforward.tables.atomic import replacing
 
 VERSION = 1
 _KEY = "pushforward"

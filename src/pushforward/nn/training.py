@@ -19,6 +19,10 @@ _BETAS = (0.9, 0.99)
 # The share of the steps over which the KL term fades in.
 _WARM_UP = 0.3
 _SCORING_ROWS = 256
+# A gradient may be this many times the recent ones.
+_SPIKE = 10.0
+# Training has diverged if it leaves the median row this many nats less likely than it found it.
+_RUIN = 3.0
 
 
 class Rows(NamedTuple):
@@ -49,10 +53,13 @@ class VariationalModel(nn.Module):
         return fit.mean(-1), kl_divergence(self.network, self.prior)
 
     @torch.no_grad()
-    def score(self, rows: Rows) -> Tensor:
-        """The mean predictive log-density [*batch_shape]."""
+    def log_densities(self, rows: Rows) -> Tensor:
+        """The predictive log-density of each row [*batch_shape, rows]."""
         chunks = map(rows.take, torch.arange(rows.size).split(_SCORING_ROWS))
-        return torch.cat([self.likelihood.log_density(self.network(x), y) for x, y in chunks], -1).mean(-1)
+        return torch.cat([self.likelihood.log_density(self.network(x), y) for x, y in chunks], -1)
+
+    def score(self, rows: Rows) -> Tensor:
+        return self.log_densities(rows).mean(-1)
 
 
 @dataclass(frozen=True)
@@ -99,14 +106,19 @@ def train(
     parameters = list(model.parameters())
     optimiser = torch.optim.Adam(parameters, betas=_BETAS, fused=True)
     best = _BestWeights(parameters, training.x.shape[:-2], schedule.patience)
+    limiter = _SpikeLimiter(parameters)
     batches = shuffled_batches(training.size, schedule.batch_size, generator)
+    probe = training.take(next(batches))
+    untrained = model.log_densities(probe).median(-1).values
     with Progress("training", schedule.steps) as bar, torch.enable_grad():
         for step in range(1, schedule.steps + 1):
             fit, kl = model(*training.take(next(batches)))
             loss = (schedule.kl_weight_at(step) / training.size * kl - fit).sum()
-            _check_loss(loss, step, schedule)
+            if not math.isfinite(loss.item()):
+                raise _diverged(f"the loss is {loss.item()} at step {step}", schedule)
             optimiser.param_groups[0]["lr"] = schedule.rate_at(step)
             loss.backward()
+            limiter.apply()
             optimiser.step()
             optimiser.zero_grad()
             bar.advance()
@@ -114,12 +126,10 @@ def train(
                 best.offer(model.score(validation))
                 if best.exhausted:
                     break
-    if validation is None:
-        _check_loss(-model.score(training.take(next(batches))).sum(), step, schedule)
-        return History(step, torch.empty(0))
-    _check_loss(-best.score.sum(), step, schedule)
     best.restore()
-    return History(step, torch.stack(best.scores))
+    if not (model.log_densities(probe).median(-1).values > untrained - _RUIN).all():
+        raise _diverged(f"after step {step} the model fits far worse than before training", schedule)
+    return History(step, torch.stack(best.scores) if best.scores else torch.empty(0))
 
 
 def shuffled_batches(rows: int, batch_size: int, generator: torch.Generator) -> Iterator[Tensor]:
@@ -129,12 +139,34 @@ def shuffled_batches(rows: int, batch_size: int, generator: torch.Generator) -> 
         yield from torch.randperm(rows, generator=generator)[: rows - rows % size].split(size)
 
 
-def _check_loss(loss: Tensor, step: int, schedule: Schedule) -> None:
-    if not math.isfinite(value := loss.item()):
-        raise TrainingError(
-            f"Training diverged: the loss is {value} at step {step}. "
-            f"Lower learning_rate (now {schedule.learning_rate:g}), and look for extreme values in the data."
-        )
+def _diverged(symptom: str, schedule: Schedule) -> TrainingError:
+    return TrainingError(
+        f"Training diverged: {symptom}. "
+        f"Lower learning_rate (now {schedule.learning_rate:g}), and look for extreme values in the data."
+    )
+
+
+class _SpikeLimiter:
+    """Shortens a gradient that dwarfs the recent ones, as an outlier's does, for each model on its own.
+
+    Adam would take thousands of steps to forget it. A fixed limit would not do, because ordinary gradients
+    grow as the fit sharpens, and clipping those biases it.
+    """
+
+    def __init__(self, parameters: list[nn.Parameter]) -> None:
+        self._parameters = parameters
+        self._typical: Tensor | None = None
+
+    def apply(self) -> None:
+        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+        norms = torch.stack([torch.linalg.vector_norm(g, dim=(-2, -1), keepdim=True) for g in gradients])
+        norm = torch.linalg.vector_norm(norms, dim=0).clamp_min(1e-12)
+        typical = norm if self._typical is None else self._typical
+        allowed = norm.minimum(_SPIKE * typical)
+        self._typical = typical.lerp(allowed, 0.1)
+        if (allowed < norm).any():
+            for gradient in gradients:
+                gradient.mul_(allowed / norm)
 
 
 class _BestWeights:
@@ -155,11 +187,13 @@ class _BestWeights:
         better = (score > self.score) & (self._waited < self._patience)
         self.scores.append(score)
         self.score = torch.where(better, score, self.score)
-        self._waited = torch.where(better, 0, self._waited + 1)
+        self._waited = torch.where(better | self.score.isinf(), 0, self._waited + 1)
         for kept, parameter in zip(self._kept, self._parameters, strict=True):
             kept.copy_(torch.where(better[..., None, None], parameter.detach(), kept))
 
     @torch.no_grad()
     def restore(self) -> None:
+        """A model that never had a finite score keeps its last weights."""
+        scored = self.score.isfinite()[..., None, None]
         for kept, parameter in zip(self._kept, self._parameters, strict=True):
-            parameter.copy_(kept)
+            parameter.copy_(torch.where(scored, kept, parameter))
