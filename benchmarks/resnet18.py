@@ -82,16 +82,15 @@ def main() -> None:
     expected, seconds = best_time(lambda: session.run(None, {"x": batches[0]})[0])
     one_pass = seconds / len(expected)
 
-    print("| Source | Ops | Ops we lack | Largest difference | Time of a pass / ONNX Runtime's |")
+    print("| Source | Ops | Unsupported | Largest difference | Time of a pass / ONNX Runtime's |")
     print("| --- | --- | --- | --- | --- |")
     for name, source in (("ONNX file", path), ("torch module", model)):
         net = pf.load(source, input_shape=SHAPE)
         with torch.no_grad():
             y, seconds = best_time(lambda net=net: net.forward(torch.from_numpy(batches[0])))
         difference, lacking = np.abs(y.numpy() - expected).max(), len(net.lacking(lambda _: True))
-        print(
-            f"| {name} | {len(net.nodes) - 1} | {lacking} | {difference:.1e} | {seconds / len(y) / one_pass:.2f} |"
-        )
+        ratio = seconds / len(y) / one_pass
+        print(f"| {name} | {len(net.nodes) - 1} | {lacking} | {difference:.1e} | {ratio:.2f} |")
 
     law, start = pf.Normal(image, std=std), time.perf_counter()
     try:
@@ -104,9 +103,9 @@ def main() -> None:
     reference = np.concatenate([session.run(None, {"x": batch})[0] for batch in batches])
     gap = np.sqrt(np.mean(((y.mean() - reference.mean(0)) / y.std()) ** 2))
     print(
-        f"\n`auto` at tol 0.05 chose {y.info.method} (converged: {y.info.converged}) and took {seconds:.0f} s, or "
-        f"{seconds / one_pass:,.0f} ONNX Runtime passes. Its means differ from those of {REFERENCE_SAMPLES} plain "
-        f"samples by {gap:.3f} standard deviations (root mean square; their own noise is "
+        f"\n`auto` at tol 0.05 chose {y.info.method} (converged: {y.info.converged}) and took "
+        f"{seconds / one_pass:,.0f} ONNX Runtime passes. Its means differ from those of {REFERENCE_SAMPLES} "
+        f"plain samples by {gap:.3f} standard deviations (root mean square; their own noise is "
         f"{REFERENCE_SAMPLES**-0.5:.3f})."
     )
 

@@ -8,20 +8,12 @@ from pushforward.frontends.load import load
 from tests.frontends.graphs import assert_as_in_runtime, model
 from tests.frontends.modules import ZOO, kinds
 
-WEIGHTS = {
-    **{"k": (4, 1, 3, 2), "kt": (2, 3, 2, 2), "b": (4,), "m": (5, 3), "left": (3, 6), "v": (5,)},
-    **{
-        "channel": (2,),
-        "spread": [0.5, 2.0],
-        "plane": (2, 1, 1),
-        "wide": (3, 1, 1, 5),
-        "block": (1, 1, 6, 5),
-    },
-    **{"low": -0.5, "high": 1.0, "two": 2.0, "zoom": [1.0, 1.0, 2.0, 1.5], "mask": np.eye(6, 5, dtype=bool)},
-    **{"axes": [2, -1], "first": [0], "picks": [[4, 0], [-1, 4]], "starts": [4, 1], "ends": [0, 99]},
-    **{"steps": [-2, 2], "pads": [0, 0, 1, 2, 0, 1, 0, -1], "sizes": [2, 3], "repeats": [1, 2, 1, 2]},
-    **{"target": [0, -1, 3], "larger": [3, 1, 1, 1, 1]},
-}
+WEIGHTS = {"k": (4, 1, 3, 2), "kt": (2, 3, 2, 2), "b": (4,), "m": (5, 3), "left": (3, 6), "v": (5,)}
+WEIGHTS |= {"channel": (2,), "spread": [0.5, 2.0], "plane": (2, 1, 1), "wide": (3, 1, 1, 5)}
+WEIGHTS |= {"block": (1, 1, 6, 5), "mask": np.eye(6, 5, dtype=bool), "zoom": [1.0, 1.0, 2.0, 1.5]}
+WEIGHTS |= {"low": -0.5, "high": 1.0, "two": 2.0, "axes": [2, -1], "first": [0], "picks": [[4, 0], [-1, 4]]}
+WEIGHTS |= {"starts": [4, 1], "ends": [0, 99], "steps": [-2, 2], "pads": [0, 0, 1, 2, 0, 1, 0, -1]}
+WEIGHTS |= {"sizes": [2, 3], "repeats": [1, 2, 1, 2], "target": [0, -1, 3], "larger": [3, 1, 1, 1, 1]}
 
 FORMS = [
     (17, "y = Conv<group=2, strides=[2, 1], dilations=[1, 2], pads=[0, 1, 2, 0]>(x, k, b)"),
@@ -146,13 +138,19 @@ def test_a_function_that_only_resembles_an_activation_is_not_taken_for_it(body):
 
 
 def test_the_transposes_around_a_channels_last_layer_cancel():
-    layer = "t{0} = Transpose<perm=[0, 3, 1, 2]>({1}) c{0} = Conv(t{0}, k) u{0} = Transpose<perm=[0, 2, 3, 1]>(c{0}) "
-    layer += "s{0} = Add(u{0}, b) r{0} = Relu(s{0}) "
+    layer = "t{0} = Transpose<perm=[0, 3, 1, 2]>({1}) c{0} = Conv(t{0}, k) "
+    layer += "u{0} = Transpose<perm=[0, 2, 3, 1]>(c{0}) s{0} = Add(u{0}, b) r{0} = Relu(s{0}) "
     body = layer.format(1, "x") + layer.format(2, "r1") + "f = Flatten(r2) y = MatMul(f, w)"
     source = model("float[N, 6, 5, 2] x", body, k=(2, 2, 2, 2), b=(2,), w=(24, 3))
     net = load(source)
     assert kinds(net) == ["Gather", "Conv", "Rectifier", "Conv", "Rectifier", "Gather", "Dense"]
     assert_as_in_runtime(net, source)
+
+
+def test_a_sigmoid_after_a_transpose_is_still_the_head():
+    source = model("float[N, 2, 3] x", "t = Transpose<perm=[0, 2, 1]>(x) y = Sigmoid(t)")
+    assert load(source).outputs.probabilities
+    np.testing.assert_array_equal(load(source, output="logits")([range(6)]), [[0, 3, 1, 4, 2, 5]])
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -27,7 +27,7 @@ def load(
 ) -> Network:
     """Read a trained model, and check the result against the model's own output.
 
-    A model with ops that we lack is still read, but only methods that sample can take it.
+    A model with unsupported ops is still read, but only methods that sample can take it.
 
     Args:
         source: The path of an ONNX file, an `onnx.ModelProto`, a `torch.nn.Module`, a
@@ -53,7 +53,7 @@ def load(
 
 def _checked_shape(given: Any) -> Shape:
     lengths = tuple(given) if isinstance(given, Sequence) else (given,)
-    if not (lengths and all(isinstance(length, Integral) and length > 0 for length in lengths)):
+    if not (lengths and all(isinstance(length, Integral) and int(length) > 0 for length in lengths)):
         raise ArgumentError(
             f"input_shape must be the positive lengths of one row, such as (3, 32, 32); got {given!r}."
         )
@@ -109,7 +109,7 @@ def _logits(net: Network) -> Network:
     last = net.nodes[-1].op
     if isinstance(last, ops.Foreign) and last.may_hide_head:
         raise ModelError(
-            f"output='logits' needs the model's graph, but we lack {', '.join(last.unsupported)}. Pass a model "
-            "that ends in its logits, without that option."
+            f"output='logits' needs a graph, but there is no rule for {', '.join(last.unsupported)}. "
+            "Pass a model that ends in its logits, without that option."
         )
     return without_head(net)

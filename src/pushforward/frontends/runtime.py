@@ -1,4 +1,4 @@
-"""A source model as a function: the judge of every imported graph, and the stand-in for one we cannot build."""
+"""A source model as a function: the judge of every imported graph, and the stand-in where there is none."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -82,7 +82,7 @@ def trial_rows(shape: Shape, categories: Categories, whole: np.ndarray | bool = 
     """A few fixed rows, with a valid code in each categorical column and 0 or 1 where `whole` is true."""
     rng = np.random.default_rng(0)
     size = int(np.prod(shape))
-    rows = np.stack([rng.uniform(size=size), rng.normal(size=size), 4 * rng.normal(size=size)])
+    rows = np.vstack([rng.uniform(size=(2, size)), rng.normal(size=(2, size))]) * [[1], [-2], [1], [4]]
     rows = np.where(whole, rows > 0.5, rows)
     for column, labels in categories.items():
         rows[:, column] = rng.choice(category_codes(labels), len(rows))
@@ -99,7 +99,7 @@ def decoded(codes: np.ndarray, labels: tuple[Any, ...]) -> np.ndarray:
 
 
 def checked_graph(y: Traced, trial: Trial, live: bool = False) -> Network | tuple[str, ...]:
-    """The network that computes y, if it is complete and agrees with the trial; else what stands in the way."""
+    """The network that computes y, if it is complete and agrees with the trial; else the obstacles."""
     if unsupported := y.tracer.unsupported(y):
         return unsupported
     net = y.tracer.finish(y, live)

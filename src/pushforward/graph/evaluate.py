@@ -20,7 +20,7 @@ def apply(op: ops.Op, *inputs: Tensor) -> Tensor:
 
 
 def apply_quickly(op: ops.Op, overwrite: bool, x: Tensor, *others: Tensor) -> Tensor:
-    """As `apply`, but the result may have any layout in memory, and takes that of x if it may `overwrite` it."""
+    """As `apply`, but with any layout in memory, and in place where that pays and it may `overwrite` x."""
     if overwrite and not x.requires_grad:
         match op:
             case ops.Rectifier(low=0, high=math.inf, leak=float(leak)):
@@ -37,7 +37,7 @@ def apply_quickly(op: ops.Op, overwrite: bool, x: Tensor, *others: Tensor) -> Te
 
 
 def cast(op: ops.Op, like: Tensor) -> ops.Op:
-    """The op with its fixed weights in the dtype and on the device of `like`, laid out for `apply_quickly`."""
+    """The op with its fixed weights ready for `apply_quickly` on tensors like this one."""
     weights: dict[str, Any] = {k: w.to(like) for k, w in ops.weights(op).items() if isinstance(w, Tensor)}
     if "weight" in weights and weights["weight"].ndim == 4 and like.dtype != torch.float64:
         weights["weight"] = weights["weight"].contiguous(memory_format=torch.channels_last)

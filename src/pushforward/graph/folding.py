@@ -1,4 +1,4 @@
-"""The merging of neighbouring affine ops whose weights are fixed, such as a batch norm into its convolution."""
+"""The merging of neighbouring affine ops with fixed weights, such as a convolution and its batch norm."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from pushforward.graph.passes import prune
 
 
 def fold(nodes: Sequence[Node]) -> tuple[Node, ...]:
-    """An equivalent graph with fewer nodes. Weights must be float64 tensors, or callables, which are left alone."""
+    """An equivalent graph with fewer nodes. Weights are float64 tensors; callable ones are left alone."""
     folded = list(_without_identities(nodes))
     readers = Counter(source for node in folded for source in node.inputs)
     for position, node in enumerate(folded):

@@ -37,7 +37,7 @@ def array(tensor: TensorProto) -> np.ndarray:
     values = numpy_helper.to_array(tensor)
     if values.dtype.kind == "f" and np.isnan(values).any():
         raise ModelError(
-            f"The weights {tensor.name!r} hold NaN. Training may have diverged; train or export the model again."
+            f"The weights {tensor.name!r} hold NaN. Training may have diverged; train the model again."
         )
     return values
 
@@ -84,7 +84,7 @@ def answer(graph: GraphProto) -> tuple[list[str], list[Any] | None]:
         node = producer(graph, output.name)
         if node is not None and node.op_type == "ZipMap":
             names.append(node.input[0])
-            (classes,) = attributes(node).values()
+            classes = _labels(graph, node)
         elif output.type.tensor_type.elem_type in (*FLOAT_TYPES, TensorProto.UNDEFINED):
             names.append(output.name)
         elif node is not None:
@@ -126,7 +126,7 @@ def _labels(graph: GraphProto, node: NodeProto) -> list[Any] | None:
     """The classes that skl2onnx picks a label from."""
     if node.op_type == "ArrayFeatureExtractor":
         return next((array(t).ravel().tolist() for t in graph.initializer if t.name == node.input[0]), None)
-    return next((value for key, value in attributes(node).items() if key.startswith("classlabels_")), None)
+    return next((list(v) for key, v in attributes(node).items() if key.startswith("classlabels_")), None)
 
 
 def _parse(path: Path) -> ModelProto:

@@ -48,7 +48,7 @@ class Port:
 
 
 def find_ports(graph: GraphProto, input_shape: Shape | None, example_shape: Shape | None) -> list[Port]:
-    """The real inputs; old exporters list the weights among them. A fixed leading axis is taken as a batch."""
+    """The inputs that are not weights, with any fixed leading axis taken as a batch."""
     weights = {tensor.name for tensor in graph.initializer}
     inputs = [value for value in graph.input if value.name not in weights]
     if not inputs:

@@ -14,6 +14,7 @@ from pushforward.frontends.onnx.session import Runner
 from pushforward.frontends.onnx.walk import Walk, trace
 from pushforward.frontends.runtime import Trial, checked_graph, foreign_network, named, trial_rows
 from pushforward.frontends.tracing.tracer import Traced, Tracer
+from pushforward.graph import ops
 from pushforward.graph.network import Network
 
 
@@ -46,7 +47,7 @@ def _network(model: ModelProto, ports: list[Port], outputs: list[str]) -> Networ
     assert isinstance(runner, Runner)
     if any(port.is_text for port in ports) and not runner.categories:
         raise ModelError(
-            f"The model takes text, and we lack {', '.join(net)}. Encode its text columns one-hot."
+            f"The model takes text, and there is no rule for {', '.join(net)}. Encode its text columns one-hot."
         )
     head = producer(model.graph, outputs[0]) if len(outputs) == 1 else None
     if head is not None and head.op_type in ("Softmax", "LogSoftmax", "Sigmoid"):
@@ -84,11 +85,12 @@ def _foreign_with_head(
 ) -> Network:
     """The runtime gives the logits and our own op the rest, so that the head can be taken off."""
     runner = Runner.of(model, whole.ports, head.input, whole.categories)
-    body = foreign_network(Trial.of(runner, trial.x), unsupported, whole.categories)
+    body = foreign_network(Trial.of(runner, trial.x), unsupported, whole.categories).nodes[1]
+    assert isinstance(body.op, ops.Foreign)
     rows = whole.ports[0].batch or 1
     (logits,) = runner.tensors(trial.x[:1].flatten(1).numpy().repeat(rows, 0))
-    tracer = Tracer(body.input_shape)
-    tracer.nodes.append(replace(body.nodes[1], op=replace(body.nodes[1].op, may_hide_head=False)))  # type: ignore[type-var]
+    tracer = Tracer(tuple(trial.x.shape[1:]))
+    tracer.nodes.append(replace(body, op=replace(body.op, may_hide_head=False)))
     tracer.categories.update(whole.categories)
     walk = Walk(model, tracer)
     shape = logits.shape if rows == 1 else (-(-len(logits) // rows), *logits.shape[1:])

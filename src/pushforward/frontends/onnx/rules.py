@@ -14,7 +14,7 @@ from torch import Tensor
 from pushforward.arrays import Shape
 from pushforward.frontends.onnx.file import FLOAT_TYPES
 from pushforward.frontends.tracing import activations, arithmetic, indexing, layers, windows
-from pushforward.frontends.tracing.constants import constant, found_in
+from pushforward.frontends.tracing.constants import constant, derive, found_in
 from pushforward.frontends.tracing.tracer import NoRuleError, Traced, Value
 from pushforward.frontends.tracing.windows import Window
 
@@ -27,7 +27,7 @@ class Step:
         shape: That of the first output, where inference finds it.
         input_type: The element type of the first input.
         readers: The ops that read the first output.
-        run: Evaluates the node on another first input; the input at a given position, a fill, can be left out.
+        run: Evaluates the node on another first input, and without the input at a given position.
     """
 
     node: NodeProto
@@ -55,17 +55,15 @@ def _binary(function: Callable[[Value, Value], Traced]) -> Rule:
             raise NoRuleError("of integers")
         if step.get("broadcast") and "axis" in step.attributes:
             # Before opset 7, the second operand could be aligned at any axis.
-            b = b.reshape((*b.shape, *[1] * (len(a.shape) - len(b.shape) - step.get("axis"))))  # type: ignore[union-attr]
+            shape = (*b.shape, *[1] * (len(a.shape) - len(b.shape) - step.get("axis")))
+            b = b.reshape(shape) if isinstance(b, Traced) else derive(torch.reshape, b, shape)
         return function(a, b)
 
     return rule
 
 
-def _variadic(function: Callable[[Value, Value], Traced]) -> Rule:
-    def rule(_: Step, *inputs: Value) -> Any:
-        return reduce(function, sorted(inputs, key=lambda value: not isinstance(value, Traced)))
-
-    return rule
+def _variadic(function: Callable[[Value, Value], Traced], _: Step, *inputs: Value) -> Any:
+    return reduce(function, sorted(inputs, key=lambda value: not isinstance(value, Traced)))
 
 
 def _reshape(step: Step, x: Value, *settings: Value) -> Traced:
@@ -127,9 +125,7 @@ def _clip(step: Step, x: Value, low: Any = None, high: Any = None) -> Traced:
 
 
 def _prelu(step: Step, x: Traced, slope: Value) -> Traced:
-    (slopes,) = layers.fixed(slope)
-    assert slopes is not None
-    return arithmetic.leaky(x, layers.per_channel(slopes, x) if step.opset < 7 else slopes)
+    return arithmetic.leaky(x, layers.per_channel(slope, x) if step.opset < 7 else layers.fixed(slope))
 
 
 def _gemm(step: Step, a: Value, b: Value, c: Value | None = None) -> Traced:
@@ -149,12 +145,10 @@ def _window(step: Step, x: Traced, size: Sequence[int]) -> Window:
 
 
 def _convolve(step: Step, x: Traced, weight: Value, bias: Value | None = None) -> Traced:
-    layers.fixed(weight, bias)
     return windows.convolve(x, weight, bias, _window(step, x, weight.shape[2:]), step.get("group", 1))
 
 
 def _convolve_transposed(step: Step, x: Traced, weight: Value, bias: Value | None = None) -> Traced:
-    layers.fixed(weight, bias)
     if "output_shape" in step.attributes or step.get("auto_pad", "").startswith("SAME"):
         raise NoRuleError("with implicit padding")
     window = _window(step, x, weight.shape[2:])
@@ -265,10 +259,10 @@ RULES: dict[str, Rule] = {
     "Div": _binary(arithmetic.divide),
     "Pow": _binary(arithmetic.power),
     "Reciprocal": lambda _, x: arithmetic.divide(1.0, x),
-    "Sum": _variadic(arithmetic.add),
-    "Mean": lambda step, *xs: arithmetic.scaled(_variadic(arithmetic.add)(step, *xs), 1 / len(xs)),  # type: ignore[arg-type]
-    "Max": _variadic(arithmetic.maximum),
-    "Min": _variadic(arithmetic.minimum),
+    "Sum": partial(_variadic, arithmetic.add),
+    "Mean": lambda step, *xs: arithmetic.scaled(_variadic(arithmetic.add, step, *xs), 1 / len(xs)),
+    "Max": partial(_variadic, arithmetic.maximum),
+    "Min": partial(_variadic, arithmetic.minimum),
     "Clip": _clip,
     "LeakyRelu": lambda step, x: arithmetic.leaky(x, step.get("alpha", 0.01)),
     "PRelu": _prelu,

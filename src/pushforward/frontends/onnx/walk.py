@@ -113,7 +113,7 @@ class Walk:
             self.define(name, result, helper.np_dtype_to_tensor_dtype(result.dtype))
 
     def _infer(self, node: NodeProto, inputs: list[Any]) -> list[Shape | None]:
-        """The outputs' shapes by ONNX's own rules, which also validate the node; sizes are checked before any work."""
+        """The outputs' shapes by ONNX's own rules, which also validate the node before any work is done."""
         given = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
         types = {name: helper.make_tensor_type_proto(self.types[name], v.shape) for name, v in given.items()}
         settings = {
@@ -133,7 +133,8 @@ class Walk:
             tensor = found.get(name, onnx.TypeProto()).tensor_type
             self.types[name] = tensor.elem_type or TensorProto.FLOAT
             shape = tuple(axis.dim_value for axis in tensor.shape.dim)
-            check_size(shape, f"The output of node {self.tracer.name!r}")
+            if math.prod(shape) > max((math.prod(value.shape) for value in given.values()), default=0):
+                check_size(shape, f"The output of node {self.tracer.name!r}")
             known = tensor.HasField("shape") and all(axis.HasField("dim_value") for axis in tensor.shape.dim)
             shapes.append(shape if known else None)
         return shapes
@@ -166,7 +167,7 @@ def trace(model: ModelProto, ports: list[Port], outputs: Sequence[str]) -> Trace
             raise
         except Exception as cause:
             raise ModelError(
-                f"{tracer.describe()} is not valid: {cause}. Check the input shape, or export the model again."
+                f"{tracer.describe()} is not valid: {cause}. Check the input shape, or export it again."
             ) from cause
     results = [walk.value(name) for name in outputs]
     if not found_in(results, Traced):

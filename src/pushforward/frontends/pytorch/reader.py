@@ -55,8 +55,8 @@ class _Runner:
             return torch.hstack([y.reshape(len(x), -1) for y in outputs if y.is_floating_point()]).cpu()
         except Exception as cause:
             raise ModelError(
-                f"The module does not map a batch of shape {tuple(x.shape)} to real numbers: {cause}. Pass "
-                "input_shape=..., the shape of one row without the batch axis; the module must take one tensor."
+                f"The module fails on a batch of shape {tuple(x.shape)}: {cause}. It must map one tensor to "
+                "real numbers. Pass input_shape=..., the shape of one row without the batch axis."
             ) from cause
 
 
@@ -75,7 +75,7 @@ class _Program(nn.Module):
         self.answers = [k for k, spec in enumerate(outputs) if spec.kind == OutputKind.USER_OUTPUT]
         self.weight_names = [f"weight_{k}" for k in range(len(inputs) - 1)]
         for name, spec in zip(self.weight_names, inputs, strict=False):
-            self.register_buffer(name, stored[spec.target])  # type: ignore[index, arg-type]
+            self.register_buffer(name, stored[spec.target])
         example = self.body.graph.find_nodes(op="placeholder")[-1].meta["val"]
         self.row_shape = tuple(map(int, example.shape[1:]))
 
@@ -110,7 +110,7 @@ def _as_input(x: Tensor, module: nn.Module) -> Tensor:
 
 @contextlib.contextmanager
 def _evaluating(module: nn.Module) -> Iterator[None]:
-    """Evaluation mode for a while. The flags are set directly, as an overridden `train` may change weights."""
+    """Evaluation mode, set directly because an overridden `train` may change weights."""
     training = [part for part in module.modules() if getattr(part, "training", False)]
     for part in training:
         part.training = False
@@ -156,7 +156,7 @@ def _traced(module: nn.Module, row: Tensor) -> Traced | str:
     try:
         y = trace(program, _own_tensors(module), tuple(row.shape[1:]))
     except NoRuleError as reason:
-        return f"an op {reason}"
+        return str(reason)
     return y or "a module whose traced output does not depend on its input"
 
 

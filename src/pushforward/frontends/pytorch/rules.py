@@ -71,7 +71,6 @@ def _convolve(
 ) -> Traced:
     size = tuple(weight.shape[2:])
     window = _window(size, stride, 0 if isinstance(padding, str) else padding, dilation, len(size))
-    layers.fixed(weight, bias)
     return windows.convolve(
         x, weight, bias, window.padded_to_same(x) if padding == "same" else window, groups
     )
@@ -89,7 +88,6 @@ def _convolve_transposed(
 ) -> Traced:
     size = tuple(weight.shape[2:])
     window = _window(size, stride, padding, dilation, len(size))
-    layers.fixed(weight, bias)
     return windows.convolve_transposed(x, weight, bias, window, groups, _each(output_padding, len(size)))
 
 
@@ -129,8 +127,8 @@ def _adaptive_max_pool(x: Traced, output: Sequence[int]) -> list[Traced]:
 def _interpolate(x: Traced, size: Sequence[int] | None, align_corners: bool, factors: Any = None) -> Traced:
     """Linear interpolation in several dimensions is that of each axis in turn."""
     for k in range(len(x.shape) - 2):
-        target = (size[k], None) if size else (None, factors[k])
-        x = windows.along_axis(x, 2 + k, partial(_interpolate_signals, *target, align_corners))
+        length, factor = (size[k], None) if size else (None, factors[k])
+        x = windows.along_axis(x, 2 + k, partial(_interpolate_signals, length, factor, align_corners))
     return x
 
 
@@ -207,7 +205,7 @@ def _stored_batch_norm(
 
 def _training_batch_norm(x: Traced, *_: Any) -> Traced:
     raise ModelError(
-        f"{x.tracer.describe()} normalises by the statistics of each batch, so a row has no output of its own. "
+        f"{x.tracer.describe()} normalises by the statistics of each batch, which mixes the rows. "
         "Use a batch norm with running statistics, in evaluation mode."
     )
 
@@ -252,6 +250,7 @@ RULES: dict[str, Callable[..., Traced | Sequence[Traced]]] = {
         for name in ("erf", "sqrt", "log", "log1p", "gt", "ge", "lt", "le")
     },
     "_to_copy": _convert,
+    "type_as": lambda x, other: _convert(x, None if isinstance(other, Traced) else present(other).dtype),
     "pad": _pad,
     "constant_pad_nd": lambda x, pad, value=0.0: _pad(x, pad, value=value),
     "cat": lambda xs, dim=0: indexing.concatenate(xs, dim),
@@ -275,7 +274,7 @@ RULES: dict[str, Callable[..., Traced | Sequence[Traced]]] = {
     "hardtanh": lambda x, low=-1.0, high=1.0: arithmetic.clip(x, low, high),
     "relu6": lambda x: arithmetic.clip(x, 0.0, 6.0),
     "leaky_relu": lambda x, slope=0.01: arithmetic.leaky(x, slope),
-    "prelu": lambda x, slopes: arithmetic.leaky(x, layers.per_channel(*layers.fixed(slopes), x)),
+    "prelu": lambda x, slopes: arithmetic.leaky(x, layers.per_channel(slopes, x)),
     "elu": activations.elu,
     "celu": activations.celu,
     "selu": lambda x: activations.elu(x, activations.SELU_ALPHA, activations.SELU_GAIN),

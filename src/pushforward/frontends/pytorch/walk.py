@@ -29,7 +29,7 @@ def trace(program: ExportedProgram, own_tensors: Mapping[str, Tensor], shape: Sh
             values[node] = (
                 tracer.input.reshape((1, *shape)) if is_row else _weight(program, own_tensors, spec.target)
             )
-        elif node.users:
+        elif node.users and node.op == "call_function":
             values[node] = _visit(tracer, node, *fx.node.map_arg((node.args, node.kwargs), values.get))
     kinds = (spec.kind for spec in program.graph_signature.output_specs)
     answers = [y for y, kind in zip(last.args[0], kinds, strict=True) if kind == OutputKind.USER_OUTPUT]
@@ -63,10 +63,13 @@ def _visit(tracer: Tracer, node: fx.Node, arguments: Sequence[Any], options: Map
             detail = "with indices"
     except NoRuleError as reason:
         detail = str(reason)
+    except (TypeError, AttributeError, RuntimeError):
+        # ATen has many overloads of each op, and a rule knows only the usual ones.
+        detail = "in this form"
     examples = example if isinstance(example, list | tuple) else [example]
     for other in examples[len(results) :]:
         results.append(
-            tracer.missing(tracer.describe(detail), _static_shape(other), sources or [tracer.input])
+            tracer.missing(tracer.describe(detail), _static_shape(tracer, other), sources or [tracer.input])
         )
     return results if isinstance(example, list | tuple) else results[0]
 
@@ -81,7 +84,7 @@ def _apply(name: str, full_name: str, arguments: Sequence[Any], options: dict[st
         settings = fx.node.map_aggregate(present(arguments[count:]), _on_cpu)
         return rearrange(
             lambda *xs: found_in(_call(full_name, [*xs, *settings], options), Tensor), *arguments[:count]
-        )  # type: ignore[misc]
+        )
     if name not in RULES:
         raise NoRuleError
     return RULES[name](*arguments, **options)
@@ -100,8 +103,8 @@ def _on_cpu(value: Any) -> Any:
     return value.cpu() if isinstance(value, Tensor) else value
 
 
-def _static_shape(example: Any) -> Shape:
+def _static_shape(tracer: Tracer, example: Any) -> Shape:
     shape = tuple(getattr(example, "shape", ()))
     if not all(isinstance(length, int) for length in shape):
-        raise NoRuleError("whose shape depends on the input's values")
+        raise NoRuleError(tracer.describe("with a shape that depends on the input's values"))
     return shape

@@ -89,8 +89,8 @@ class _Runner:
             return torch.tensor(np.reshape(y, (len(rows), -1)))
         except Exception as cause:
             raise ModelError(
-                f"{type(self.estimator).__name__}.{self.method} fails: {cause}. Its features must be numbers, or "
-                "categories that reach a OneHotEncoder or OrdinalEncoder unchanged."
+                f"{type(self.estimator).__name__}.{self.method} fails: {cause}. Its features must be "
+                "numbers, or categories that reach a OneHotEncoder or OrdinalEncoder unchanged."
             ) from cause
 
 

@@ -109,7 +109,12 @@ def _encoded(encoder: Any, x: Traced, column: int, outputs: slice) -> Traced:
     if table.shape[1] == 0:
         declare_categories(columns(x, [column]), labels)
         return columns(x, [])
-    return linear(one_hot(columns(x, [column]), labels), constant(table.T.copy()))
+    indicators = one_hot(columns(x, [column]), labels)
+    return (
+        indicators
+        if np.array_equal(table, np.eye(len(labels)))
+        else linear(indicators, constant(table.T.copy()))
+    )
 
 
 def _one_hot(encoder: Any, x: Traced) -> Traced:

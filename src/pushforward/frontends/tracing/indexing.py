@@ -1,4 +1,4 @@
-"""Ops that only move entries. Running the source's own op on the entries' numbers tells where each one goes."""
+"""Ops that only move entries. Running the source's own op on the entries' numbers shows where each goes."""
 
 from collections.abc import Callable, Sequence
 from numbers import Real

@@ -2,22 +2,27 @@
 
 import math
 from collections.abc import Sequence
+from typing import overload
 
 import torch
 from torch import Tensor
 
 from pushforward.frontends.tracing.arithmetic import add, multiply, scaled
-from pushforward.frontends.tracing.constants import Constant, constant, derive, found_in
+from pushforward.frontends.tracing.constants import Constant, constant, derive
 from pushforward.frontends.tracing.indexing import permute
 from pushforward.frontends.tracing.tracer import NoRuleError, Traced, Value
 from pushforward.graph import ops
 
 
-def fixed(*weights: Value | None) -> list[Constant | None]:
-    """A layer's weights, which must not depend on the input."""
-    if found_in(weights, Traced):
+@overload
+def fixed(weight: Value) -> Constant: ...
+@overload
+def fixed(weight: None) -> None: ...
+def fixed(weight: Value | None) -> Constant | None:
+    """A layer's weight, which must not depend on the input."""
+    if isinstance(weight, Traced):
         raise NoRuleError("with uncertain weights")
-    return [None if weight is None else constant(weight) for weight in weights]
+    return None if weight is None else constant(weight)
 
 
 def linear(x: Value, weight: Value, bias: Value | None = None) -> Traced:
@@ -27,7 +32,7 @@ def linear(x: Value, weight: Value, bias: Value | None = None) -> Traced:
     elif isinstance(bias, Traced) or (bias is not None and tuple(bias.shape) != tuple(weight.shape[:1])):
         y = linear(x, weight)
     else:
-        return x.tracer.apply(ops.Dense(constant(weight), *fixed(bias)), x)
+        return x.tracer.apply(ops.Dense(constant(weight), fixed(bias)), x)
     return y if bias is None else add(y, bias)
 
 
@@ -37,7 +42,7 @@ def matmul(a: Value, b: Value) -> Traced:
         raise NoRuleError("of two uncertain tensors")
     if not isinstance(a, Traced):
         y = matmul(transposed(b), transposed(a))
-        return transposed(y) if min(len(a.shape), len(b.shape)) > 1 else y  # type: ignore[return-value]
+        return y.showing(y.entries.mT) if min(len(a.shape), len(b.shape)) > 1 else y
     if math.prod(b.shape[:-2]) != 1:
         raise NoRuleError("with a stack of matrices")
     if len(b.shape) == 1:
@@ -90,9 +95,8 @@ def batch_norm(
     x: Traced, gain: Value | None, bias: Value | None, mean: Value, variance: Value, epsilon: float
 ) -> Traced:
     """Normalisation of the channels, on axis 1, by stored statistics."""
-    gain, bias, *statistics = fixed(gain, bias, mean, variance)
-    scale = derive(_norm_scale, gain, statistics[1], epsilon)
-    shift = derive(_norm_shift, bias, statistics[0], scale)
+    scale = derive(_norm_scale, fixed(gain), fixed(variance), epsilon)
+    shift = derive(_norm_shift, fixed(bias), fixed(mean), scale)
     return scaled(x, per_channel(scale, x), per_channel(shift, x))
 
 
@@ -103,12 +107,12 @@ def layer_norm(x: Traced, rank: int, gain: Value | None, bias: Value | None, eps
 def group_norm(x: Traced, groups: int, gain: Value | None, bias: Value | None, epsilon: float) -> Traced:
     grouped = x.reshape((x.shape[0], groups, x.size // (x.shape[0] * groups)))
     y = layer_norm(grouped, 1, None, None, epsilon).reshape(x.shape)
-    return _gain_and_bias(y, *(None if term is None else per_channel(term, x) for term in fixed(gain, bias)))
+    return _gain_and_bias(y, *(None if term is None else per_channel(term, x) for term in (gain, bias)))
 
 
-def per_channel(weight: Constant, x: Traced) -> Constant:
+def per_channel(weight: Value, x: Traced) -> Constant:
     """One value for each channel, shaped to broadcast to x [batch, channels, ...]."""
-    return derive(torch.reshape, weight, (-1, *[1] * (len(x.shape) - 2)))
+    return derive(torch.reshape, fixed(weight), (-1, *[1] * (len(x.shape) - 2)))
 
 
 def _gain_and_bias(x: Traced, gain: Value | None, bias: Value | None) -> Traced:

@@ -28,7 +28,8 @@ def as_activation(y: Traced) -> Traced:
     Spellings differ in order and in where the constants stand, so the functions are compared by value.
     """
     nodes = y.tracer.nodes
-    between, frontier = [], {y.position}
+    between: list[int] = []
+    frontier = {y.position}
     while len(between) < _LONGEST_SPELLING and _treats_entries_alike(nodes[latest := max(frontier)].op):
         between.append(latest)
         frontier = (frontier - {latest}) | set(nodes[latest].inputs)

@@ -20,8 +20,8 @@ from pushforward.frontends.tracing.constants import Constant
 from pushforward.graph import ops
 from pushforward.graph.builder import GraphBuilder
 from pushforward.graph.folding import fold
-from pushforward.graph.network import Network, Node
-from pushforward.graph.passes import prune
+from pushforward.graph.network import Network, Node, Outputs
+from pushforward.graph.passes import ends_in_probabilities, prune
 
 MAX_ENTRIES = 2**26
 
@@ -43,7 +43,7 @@ class Missing(ops.Op):
 
 @dataclass(frozen=True, eq=False)
 class Traced:
-    """A view of the node at `position`: its entries in order, or those at the flat `index` (-1 gives zero)."""
+    """A view of the node at `position`: its entries in order, or those at `index`, where -1 gives zero."""
 
     tracer: "Tracer"
     position: int
@@ -140,7 +140,7 @@ class Tracer:
         return Traced(self, position, trimmed(self.nodes[position].shape, len(xs[0].shape)))
 
     def elementwise(self, op: ops.Op, *xs: Traced) -> Traced:
-        """An op that treats all entries alike, on operands of one shape. Their view is kept if they share it."""
+        """An op that treats all entries alike, on operands of one shape. A view that they share is kept."""
         first = xs[0]
         if first.is_whole and all(_same_layout(first, x) for x in xs[1:]):
             return replace(first, position=self.add(op, *(x.position for x in xs)))
@@ -164,10 +164,16 @@ class Tracer:
 
     def finish(self, y: Traced, live: bool = False) -> Network:
         """The network that computes y."""
-        net = self.builder.finish(y.position if y.index is None else self.place(y), live=live)
-        for node in net.nodes:
+        position = y.position if y.index is None else self.place(y)
+        if y.index is not None and y.is_whole and isinstance(y.node.op, ops.Smooth):
+            # A final sigmoid must stay last, to be known as the head.
+            position = self.add(y.node.op, self.place(replace(y, position=y.node.inputs[0])))
+        nodes = prune(self.nodes, position)
+        for node in nodes:
             _check_weights(node)
-        return replace(net, nodes=fold(net.nodes), categories=self.categories)
+        nodes = fold(nodes)
+        outputs = Outputs(nodes[-1].size, probabilities=ends_in_probabilities(nodes))
+        return Network(nodes, outputs, categories=self.categories, live=live)
 
 
 def _same_layout(a: Traced, b: Traced) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -63,8 +64,7 @@ class Window:
 
 
 def convolve(x: Traced, weight: Value, bias: Value | None, window: Window, groups: int) -> Traced:
-    kernel, offset = fixed(weight, bias)
-    assert kernel is not None
+    kernel, offset = fixed(weight), fixed(bias)
     window.check_padded_size(x)
     rank = len(window.size) + 1
     if x.shape[-rank:] == tuple(kernel.shape[1:]) and groups == 1 and _is_plain(window):
@@ -91,11 +91,12 @@ def convolve_transposed(
 
     def spread(numbers: Tensor) -> list[Tensor]:
         result = numbers.new_zeros(*numbers.shape[: -len(lengths)], *lengths)
-        result[(..., *(slice(None, None, stride) for stride in window.stride))] = numbers
+        steps = [1] * (numbers.ndim - len(lengths)) + list(window.stride)
+        result[tuple(slice(None, None, step) for step in steps)] = numbers
         return [pad(result, margins)]
 
     plain = replace(window, stride=(1,) * len(lengths), padding=((0, 0),) * len(lengths))
-    kernel = derive(_mirrored_kernel, *fixed(weight), groups)
+    kernel = derive(_mirrored_kernel, fixed(weight), groups)
     return convolve(rearrange(spread, x)[0], kernel, bias, plain, groups)
 
 
@@ -135,12 +136,13 @@ def adaptive_average_pool(x: Traced, output: Sequence[int]) -> Traced:
     if window := even_window(x, output):
         return x if set(window.size) == {1} else average_pool(x, window, False, False)
     for axis, count in enumerate(output, -len(output)):
-        x = along_axis(x, axis, lambda basis, count=count: functional.adaptive_avg_pool1d(basis, count))  # type: ignore[misc]
+        x = along_axis(x, axis, partial(functional.adaptive_avg_pool1d, output_size=count))
     return x
 
 
 def along_axis(x: Traced, axis: int, resample: Callable[[Tensor], Tensor]) -> Traced:
     """A linear map of one axis, given as a function of [signals, length]."""
+    check_size([x.shape[axis]] * 2, f"The resampling matrix of node {x.tracer.name!r}")
     matrix = resample(torch.eye(x.shape[axis], dtype=torch.float64)).T.contiguous()
     y = linear(x.showing(x.entries.movedim(axis, -1)), matrix)
     return y.showing(y.entries.movedim(-1, axis))
