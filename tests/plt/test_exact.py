@@ -294,3 +294,10 @@ def test_moments_look_further_out_when_the_network_may_be_steep_there():
     y = plt(net, pf.Normal([0.0], std=1), 1e-3)
     truth = 1 + 9e14 * relu_moments(-7.5, 1)[1] + 6e7 * special.ndtr(-7.5)
     assert abs(y.std()[0] - truth**0.5) <= y.error.std()[0] + 1e-9 <= 1e-3
+
+
+def test_saturated_class_probabilities_are_those_of_the_decisions():
+    net, law = random_mlp([2, 6, 4]), pf.Normal([0.0, 0.0], std=1e4)
+    y, draws = plt(net, law, 1e-3), sobol_draws(net, law)
+    np.testing.assert_allclose(y.class_probabilities(), special.softmax(draws, axis=1).mean(0), atol=1e-3)
+    assert y.error.class_probabilities().max() <= 1e-3

@@ -24,8 +24,8 @@ from pushforward.results.piecewise_marginal import PiecewiseMarginal
 from pushforward.results.piecewise_moments import Moments, estimate_moments
 from pushforward.results.regions import Regions
 
-# The most pieces, times components of the law, over which the softmax is expanded: a few seconds' work.
-_MAX_SOFTMAX_WORK = 4_000_000
+# The most cuts, times components of the law, in one integral of the softmax: some ten seconds' work.
+_MAX_SOFTMAX_WORK = 2_000_000
 
 
 class PiecewiseDistribution(Distribution):
@@ -184,10 +184,14 @@ class PiecewiseDistribution(Distribution):
         wanted = max(self._tol - inherited, self._tol / 10)
         target = max(wanted, 1e-3)
         value, bound, work = self._integrate_softmax(target)
-        while bound > wanted and work < _MAX_SOFTMAX_WORK / 10:
-            # The remainder is cubic in a piece's size, and there are at most three directions to cut in.
-            target /= 8
-            value, bound, work = self._integrate_softmax(max(target, wanted))
+        while bound == np.inf:
+            target *= 30
+            value, bound, work = self._integrate_softmax(target)
+        # The remainder is cubic in a piece's size, so the work grows no faster than the target falls.
+        while bound > wanted and target > wanted and work < _MAX_SOFTMAX_WORK / 10:
+            target = max(target / 8, wanted)
+            finer = self._integrate_softmax(target)
+            value, bound, work = finer if finer[1] < bound else (value, bound, _MAX_SOFTMAX_WORK)
         if bound > wanted:
             warnings.warn(
                 f"Class probabilities reached an error bound of {bound + inherited:.2g}, not tol={self._tol:g}, "
@@ -198,14 +202,16 @@ class PiecewiseDistribution(Distribution):
         return Estimate(value.clip(0) / value.clip(0).sum(), np.full(len(value), min(bound + inherited, 1.0)))
 
     def _integrate_softmax(self, tol: float) -> tuple[Floats, float, int]:
+        """The integral, its error bound and the work done. The bound is infinite past the work limit."""
         value, bound, work = np.zeros(max(len(self), 2)), 0.0, 0
         for part in self._parts:
-            mesh, scores = part.domain.mesh, class_scores(part.maps.swapaxes(1, 2)).swapaxes(1, 2)
-            allowance = tol / 2 / len(self._parts)
-            integral, error, pieces = integrate_softmax(
-                mesh, np.ascontiguousarray(scores), tol / 2, allowance, scratch(mesh.dimension)
+            mesh, scores = part.domain.mesh, class_scores(part.maps.swapaxes(1, 2)).swapaxes(1, 2).copy()
+            components, allowance = max(len(mesh.weights), 1), tol / 2 / len(self._parts)
+            most = (_MAX_SOFTMAX_WORK - work) // components
+            integral, error, cuts = integrate_softmax(
+                mesh, scores, tol / 2, allowance, most, scratch(mesh.dimension)
             )
-            value, bound, work = value + integral, bound + error, work + pieces * max(len(mesh.weights), 1)
+            value, bound, work = value + integral, bound + error, work + cuts * components
         return value, bound, work
 
 
