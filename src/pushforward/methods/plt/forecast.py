@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pushforward.arrays import Floats
 from pushforward.errors import UnsupportedError
 from pushforward.graph import ops
 from pushforward.graph.lowering import lower
@@ -13,6 +14,7 @@ from pushforward.laws.base import Law
 from pushforward.laws.parts import CubeDensity, UnitNormals
 from pushforward.methods.plt.enumeration import exact_goal, region_batches
 from pushforward.methods.plt.patches import Patch, exact_tail, patches_of
+from pushforward.results.distribution import class_scores
 
 MAX_RANK = 5
 MAX_NORMAL_RANK = 3
@@ -25,7 +27,10 @@ _INTEGRATING = (0, 200, 1_500, 15_000, 100_000, 2_000_000)
 
 
 class Forecast(NamedTuple):
-    """The expected number of regions, and the multiply-adds to find them and answer a few queries."""
+    """The expected number of regions, and the multiply-adds to find them and answer a few queries.
+
+    For a network that names its classes, those include the class probabilities.
+    """
 
     regions: int
     operations: int
@@ -43,11 +48,14 @@ def forecast(net: Network, law: Law, tol: float) -> Forecast | None:
         stages = lower(net, typical.part.embedding)
     except UnsupportedError:
         return None
-    regions, d = expected_regions(stages, typical), typical.rank
+    slopes, d = _slopes_along_diameters(stages, typical), typical.rank
+    regions = _regions(slopes, d)
     components = sum(max(len(patch.centres), 1) for patch in patches)
     # Half the units are dead, and a stage is entered by about half as many cells as leave it.
     cutting = _CUTTING[d] + (1 + d) * (len(stages.weights) // 8 + 2**d * len(stages.low) // 4)
     operations = regions * (len(patches) * cutting + components * _INTEGRATING[d]) + len(patches) * 500_000
+    if net.outputs.classes is not None:
+        operations += _softmax_pieces(slopes, d, tol) * components * 4 * _INTEGRATING[d]
     return Forecast(regions * len(patches), operations)
 
 
@@ -60,16 +68,30 @@ def has_closed_form(patch: Patch) -> bool:
 
 def expected_regions(stages: Stages, patch: Patch) -> int:
     """For a piecewise linear network, from the kinks along two diameters of the patch."""
-    if patch.rank == 0:
-        return 1
+    return _regions(_slopes_along_diameters(stages, patch), patch.rank)
+
+
+def _regions(slopes: Floats, rank: int) -> int:
+    return round((1 + (len(slopes) / 2 - 1) * _SPACING[rank]) ** rank)
+
+
+def _softmax_pieces(slopes: Floats, rank: int, tol: float) -> int:
+    """How many pieces class probabilities take: their size in logits goes as the cube root of `tol`."""
+    spread = np.ptp(class_scores(slopes), axis=1).mean()
+    return round((1 + spread / (6 * tol ** (1 / 3))) ** min(rank, max(slopes.shape[1] - 1, 1)))
+
+
+def _slopes_along_diameters(stages: Stages, patch: Patch) -> Floats:
+    """The change of the outputs over a radius, at the slope of each segment: [segments, outputs]."""
     angles = np.arange(1, patch.rank + 1) * 0.9
     middle, half_width = (patch.high + patch.low) / 2, (patch.high - patch.low) / 2
     # A cube is wider than the ball inside it.
     widening = 1.0 if len(patch.centres) else patch.rank ** (1 / 4)
-    ends, kinks = np.ones(1), 0.0
+    ends, goal, slopes = np.ones(1), exact_goal(np.empty((0, 1)), 0.0), []
     for direction in (np.sin(angles), np.cos(angles)):
         step = direction * half_width * widening / np.linalg.norm(direction)
         entry = np.array([stages.entry[0] + middle @ stages.entry[1:], step @ stages.entry[1:]])
-        batches = region_batches(stages._replace(entry=entry), -ends, ends, exact_goal(np.empty((0, 1)), 0.0))
-        kinks += (sum(len(batch.maps) for batch in batches) - 1) / 2
-    return round((1 + kinks * _SPACING[patch.rank]) ** patch.rank)
+        slopes += [
+            batch.maps[:, :, 1] for batch in region_batches(stages._replace(entry=entry), -ends, ends, goal)
+        ]
+    return np.concatenate(slopes)
