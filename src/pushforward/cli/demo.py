@@ -31,6 +31,7 @@ def demo(
 ) -> None:
     """See what pushforward does, on a small model of diabetes progression. It needs no files or network."""
     from pushforward.frontends.load import load
+    from pushforward.tables.answers import answer_chunk
     from pushforward.tables.job import Chunk, Settings, prepare
     from pushforward.tables.readable import rounded
     from pushforward.tables.spec import Spec
@@ -48,7 +49,7 @@ def demo(
         net = load(model)
     job, table = prepare(net, patients[:_PATIENTS], None, Settings(Spec().amended(_STD, above=_LIMIT)))
     rows = list(table.rows())
-    answers = job.answer(Chunk(0, rows)).to_pylist()
+    answers = answer_chunk(job, Chunk(0, rows)).to_pylist()
     shown = ["mean", "std", "lower", "upper", "p_above", "error", "method"]
     texts = [dict(zip(answer, rounded(job, list(answer.values())), strict=True)) for answer in answers]
     readings = patients[["patient", *_STD]][:_PATIENTS].astype(str).to_numpy()

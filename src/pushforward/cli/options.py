@@ -99,7 +99,11 @@ DecimalMark = Annotated[
 ]
 Sheet = Annotated[
     str | None,
-    Option(metavar="NAME", help="The sheet of ROWS to read. By default the first.", rich_help_panel=FILES),
+    Option(
+        metavar="NAME",
+        help="The sheet of ROWS to read. By default the one with the features.",
+        rich_help_panel=FILES,
+    ),
 ]
 
 Tolerance = Annotated[

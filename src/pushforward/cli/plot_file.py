@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pushforward.errors import ArgumentError
+from pushforward.tables.atomic import replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,8 +16,6 @@ if TYPE_CHECKING:
 def plot_file(path: Path) -> Iterator["Axes"]:
     """Axes to draw on, saved when the block ends. A bad path is refused before it starts."""
     from matplotlib.figure import Figure
-
-    from pushforward.tables.writing import replacing
 
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ArgumentError(f"Cannot tell the format of {path}. End its name in .png, .svg or .pdf.")

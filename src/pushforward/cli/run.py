@@ -35,7 +35,7 @@ def run(
         ),
     ] = None,
     below: Annotated[
-        list[str] | None, Option(metavar="T", help="Add P(output < T), likewise.", rich_help_panel=QUESTIONS)
+        list[str] | None, Option(metavar="T", help="Add P(output <= T), likewise.", rich_help_panel=QUESTIONS)
     ] = None,
     coverage: Annotated[
         float | None,

@@ -63,14 +63,16 @@ class Notation:
 
     Attributes:
         mark: The decimal mark.
-        stated: Whether the user gave it. Only then is the other mark in "1,234" trusted to group thousands.
+        grouping: Whether the other mark is known to group thousands, so that "1,234" can be read.
     """
 
     mark: str = "."
-    stated: bool = False
+    grouping: bool = False
 
     def number(self, cell: Any) -> float:
         """The cell's value, NaN if it is blank. Raises `TableError` if it holds anything else."""
+        if type(cell) is float:
+            return cell
         if isinstance(cell, str):
             if self.mark == "." and _PLAIN["."].fullmatch(cell):
                 return float(cell)
@@ -94,7 +96,7 @@ class Notation:
         if text in _TRUTHS:
             return _TRUTHS[text]
         value = _read(text, self.mark)
-        doubtful = not self.stated and _OTHER_MARK[self.mark] in text and _AMBIGUOUS.fullmatch(text)
+        doubtful = not self.grouping and _OTHER_MARK[self.mark] in text and _AMBIGUOUS.fullmatch(text)
         if value is not None and not doubtful:
             return value
         if doubtful:
@@ -121,6 +123,7 @@ def infer_notation(cells: Iterable[tuple[int, Any]], commas_are_usual: bool) -> 
     "1.234" alone is enough for a point, unless the file is of a kind in which decimal commas are usual.
     """
     votes: Counter[str] = Counter()
+    grouping: set[str] = set()
     doubt: tuple[int, str] | None = None
     for row, cell in cells:
         if not isinstance(cell, str) or ("." not in cell and "," not in cell):
@@ -133,6 +136,8 @@ def infer_notation(cells: Iterable[tuple[int, Any]], commas_are_usual: bool) -> 
             doubt = doubt or (row, cell)
         elif marks:
             votes[marks[0]] += 1
+            if _OTHER_MARK[marks[0]] in text:
+                grouping.add(marks[0])
             if votes.total() >= _ENOUGH_EVIDENCE:
                 break
     if doubt and not votes:
@@ -140,7 +145,8 @@ def infer_notation(cells: Iterable[tuple[int, Any]], commas_are_usual: bool) -> 
             f"Row {doubt[0]} has {doubt[1]!r}, and no other number shows whether that mark is a decimal mark "
             "or groups thousands. Give the decimal mark: --decimal '.' or --decimal ','."
         )
-    return Notation("," if votes[","] > votes["."] else ".")
+    mark = "," if votes[","] > votes["."] else "."
+    return Notation(mark, mark in grouping)
 
 
 class Labels:

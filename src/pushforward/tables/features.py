@@ -3,17 +3,19 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pushforward.arrays import Floats
 from pushforward.errors import TableError
-from pushforward.graph.network import Network
 from pushforward.tables.cells import Labels, Notation
 from pushforward.tables.names import Names, folded, listed, suggestion
 from pushforward.tables.reading import Dialect, Row, Table, open_table
 from pushforward.tables.spec import Spec
+
+if TYPE_CHECKING:
+    from pushforward.graph.network import Network
 
 STD_SUFFIX = "_std"
 
@@ -53,7 +55,7 @@ class Features:
         return values
 
 
-def feature_names(net: Network, spec: Spec) -> tuple[str, ...] | None:
+def feature_names(net: "Network", spec: Spec) -> tuple[str, ...] | None:
     """The names that the user or else the model gives the inputs."""
     if spec.features is None:
         return net.feature_names
@@ -73,7 +75,7 @@ def feature_names(net: Network, spec: Spec) -> tuple[str, ...] | None:
     return spec.features
 
 
-def match_features(net: Network, spec: Spec, table: Table) -> Features:
+def match_features(net: "Network", spec: Spec, table: Table) -> Features:
     """Match by name where there are names, else by order."""
     names = feature_names(net, spec)
     if names is None:

@@ -10,11 +10,12 @@ from pathlib import Path
 from pushforward import __version__
 from pushforward.errors import TableError
 from pushforward.progress import Progress
+from pushforward.tables.atomic import replacing
 from pushforward.tables.checkpoint import SUFFIX, open_checkpoint
 from pushforward.tables.job import Job
 from pushforward.tables.reading import Table
 from pushforward.tables.workers import Workers
-from pushforward.tables.writing import Answered, check_fits, output_format, replacing, write
+from pushforward.tables.writing import Answered, check_fits, output_format, write
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,11 +14,11 @@ import pyarrow as pa
 from pushforward import methods
 from pushforward.analysis.problem import check_seed, check_tolerance
 from pushforward.analysis.propagate import propagate
-from pushforward.arrays import Floats
-from pushforward.errors import ConvergenceWarning, PushforwardError, TableError, UnsupportedError
+from pushforward.errors import TableError
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
 from pushforward.methods.base import Method
+from pushforward.methods.moments.base import DifferentiableMethod
 from pushforward.results.distribution import Distribution
 from pushforward.tables.cells import Notation
 from pushforward.tables.features import (
@@ -31,15 +30,15 @@ from pushforward.tables.features import (
 )
 from pushforward.tables.names import listed
 from pushforward.tables.noise import Noise, match_noise
-from pushforward.tables.questions import Answer, Classification, Regression, choose_question
+from pushforward.tables.questions import Classification, Regression, choose_question
 from pushforward.tables.reading import Dialect, Row, Table, open_table
 from pushforward.tables.spec import Spec
 
 if TYPE_CHECKING:
     from pushforward.tables.missing import BlankModel
 
-OK, NOT_CONVERGED, ERROR = "ok", "not converged", "error"
-
+# One row of a wider network is a batch in itself.
+_MOST_BATCHED_UNITS = 1024
 _CHUNK_CELLS = 2**17
 
 
@@ -117,10 +116,20 @@ class Job:
         """The inputs that can be uncertain in some row."""
         return list(range(len(self.features.names)) if self.blank_model else self.noise.sources)
 
+    @cached_property
+    def batches_moments(self) -> bool:
+        """Whether rows without blanks go through `propagate_moments` together."""
+        method, net = self.settings.method, self.question.net
+        differentiable = method != "auto" and isinstance(methods.resolve(method), DifferentiableMethod)
+        # These methods see only a law's covariance, which a copula would change.
+        plain = self.noise.is_normal or self.noise.correlation is None
+        small = max(node.size for node in net.nodes) <= _MOST_BATCHED_UNITS
+        return differentiable and plain and small and not net.outputs.probabilities
+
     @property
     def chunk_rows(self) -> int:
         """Enough rows to be worth sending to a worker, and few enough to spread a short, costly table."""
-        rows = 8 if self.settings.budget or self.blank_model else 64
+        rows = 8 if self.settings.budget or self.blank_model else 1024 if self.batches_moments else 64
         return max(1, min(rows, _CHUNK_CELLS // len(self.header)))
 
     def chunks(self, table: Table) -> Iterator[Chunk]:
@@ -146,36 +155,6 @@ class Job:
     def propagate(self, law: Law) -> Distribution:
         return propagate(self.question.net, law, self.settings.method, self.settings.tol, self.settings.seed)
 
-    def answer(self, chunk: Chunk) -> pa.RecordBatch:
-        """The answers to a chunk. A bad row gets its reason in `status`, and no numbers."""
-        sheet = _Sheet(self, chunk)
-        readings = {}
-        for position, row in enumerate(chunk.rows):
-            try:
-                readings[position] = self.read(row)
-            except PushforwardError as cause:
-                sheet.fail(position, cause)
-        refusals = []
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            for position, reading in readings.items():
-                try:
-                    sheet.fill(position, *self._answer_row(reading))
-                except PushforwardError as cause:
-                    sheet.fail(position, cause)
-                    refusals += [cause] * isinstance(cause, UnsupportedError)
-        # A method that takes none of the first rows is the wrong method; the rows are not at fault.
-        if chunk.start == 0 and len(refusals) == len(readings) > 0:
-            raise refusals[0]
-        return sheet.batch()
-
-    def _answer_row(self, reading: Reading) -> tuple[Answer, str, str]:
-        law = self.law(reading)
-        y = self.propagate(law)
-        answer = self.question.answer(y, law, self.settings.seed)
-        if not y.info.converged:
-            answer.shortfalls.insert(0, y.info.shortfall)
-        return answer, y.info.method, self._add_budget(answer, law, reading) if self.settings.budget else ""
-
     @property
     def budgets(self) -> list[tuple[int | None, str]]:
         """The output that each budget shares out, None for all the classes, and its columns' suffix."""
@@ -184,42 +163,6 @@ class Job:
         return (
             list(enumerate(self.question.suffixes)) if isinstance(self.question, Regression) else [(None, "")]
         )
-
-    def _add_budget(self, answer: Answer, law: Law, reading: Reading) -> str:
-        """Extend the answer by the shares, and return the blank that is most worth measuring."""
-        from pushforward.analysis.budget import budget, measure_next
-
-        net, seed = self.question.net, self.settings.seed
-        for output, _ in self.budgets:
-            found = budget(net, law, output, seed=seed)
-            answer.numbers.extend(found.shares[self.varying])
-            if not found.converged:
-                answer.shortfalls.append(f"the shares are known only to within {found.error.max():.2g}")
-        blanks = np.flatnonzero(np.isnan(reading.values))
-        return self.features.names[measure_next(net, law, blanks, seed=seed)] if len(blanks) else ""
-
-
-class _Sheet:
-    """The answers to one chunk, as they are filled in."""
-
-    def __init__(self, job: Job, chunk: Chunk) -> None:
-        self._job, self._start = job, chunk.start
-        self.numbers: Floats = np.full((len(chunk.rows), len(job.number_columns)), np.nan)
-        self.texts = {name: [""] * len(chunk.rows) for name in ("measure_next", "method", "status")}
-
-    def fill(self, position: int, answer: Answer, method: str, measure_next: str = "") -> None:
-        self.numbers[position] = answer.numbers
-        self.texts["method"][position], self.texts["measure_next"][position] = method, measure_next
-        shortfall = "; ".join(answer.shortfalls)
-        self.texts["status"][position] = f"{NOT_CONVERGED}: {shortfall}" if shortfall else OK
-
-    def fail(self, position: int, cause: Exception) -> None:
-        self.texts["status"][position] = f"{ERROR}: row {self._start + position + 1}, {cause}"
-
-    def batch(self) -> pa.RecordBatch:
-        numbers = [pa.array(column, mask=np.isnan(column)) for column in self.numbers.T]
-        texts = [pa.array(self.texts[name], pa.string()) for name in self._job.text_columns]
-        return pa.record_batch(numbers + texts, schema=self._job.schema)
 
 
 def prepare(net: Network, rows: Any, train: Any, settings: Settings) -> tuple[Job, Table]:

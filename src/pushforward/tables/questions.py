@@ -1,10 +1,13 @@
 """What is asked of each row, and the columns of numbers that answer it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from pushforward.analysis.probability import probability
 from pushforward.arrays import Floats
 from pushforward.errors import TableError
 from pushforward.graph import ops
@@ -12,7 +15,6 @@ from pushforward.graph.network import Network
 from pushforward.graph.passes import classifier_head, without_head
 from pushforward.laws.base import Law
 from pushforward.results.distribution import Distribution
-from pushforward.results.marginal import Marginal
 from pushforward.tables.names import Names, listed
 from pushforward.tables.spec import Spec
 
@@ -23,17 +25,10 @@ NEGLIGIBLE = 1e-12
 
 
 class Limit(NamedTuple):
-    """`side` is "above" or "below"."""
+    """`side` is "above" for y > `value`, or "below" for y <= `value`."""
 
     side: str
     value: float
-
-
-class Answer(NamedTuple):
-    """One row's numbers, and in what they fall short of the tolerance, if in anything."""
-
-    numbers: list[float]
-    shortfalls: list[str]
 
 
 @dataclass(frozen=True)
@@ -57,38 +52,50 @@ class Regression:
             names += [name + suffix for name in ("mean", "std", "lower", "upper", *tails, "error")]
         return names
 
-    @property
+    @cached_property
     def levels(self) -> Floats:
         """The probabilities below the two ends of the interval."""
         return np.array([1 - self.coverage, 1 + self.coverage]) / 2
 
-    def answer(self, y: Distribution, law: Law, seed: int) -> Answer:
+    @cached_property
+    def _tails(self) -> list[tuple[int, int, Limit]]:
+        """The column, output and limit of each probability. Its error is in the next column."""
+        return [
+            (self.columns.index(f"p_{limit.side}{suffix}"), output, limit)
+            for output, (suffix, limits) in enumerate(zip(self.suffixes, self.limits, strict=True))
+            for limit in limits
+        ]
+
+    def summarise(self, y: Distribution) -> list[float]:
         numbers: list[float] = []
-        shortfalls: list[str] = []
-        for output, limits in enumerate(self.limits):
-            marginal = y[output]
-            (mean, mean_error), (std, std_error) = marginal.estimate_mean(), marginal.estimate_std()
-            ends = marginal.quantiles(self.levels)
-            numbers += [float(mean), float(std), *ends]
-            for limit in limits:
-                tail = _tail(marginal, limit)
-                if tail[1] > TAIL_RTOL * tail[0] and sum(tail) > NEGLIGIBLE:
-                    tail, shortfall = self.rare_event(law, output, limit, seed)
-                    shortfalls += shortfall
-                numbers += tail
-            moment_error = np.maximum(mean_error, std_error) / max(float(std), _round_off(mean))
+        for marginal, limits in zip(y, self.limits, strict=True):
+            mean, std, ends = (
+                marginal.estimate_mean(),
+                marginal.estimate_std(),
+                marginal.quantiles(self.levels),
+            )
+            numbers += [float(mean.value), float(std.value), *ends]
+            for side, value in limits:
+                estimate = marginal.estimate_sf if side == "above" else marginal.estimate_cdf
+                numbers += [part[0] for part in estimate(np.array([value]))]
+            moment_error = in_stds(np.maximum(mean.error, std.error), mean.value, std.value)
             numbers.append(np.max([moment_error, *marginal.estimate_cdf(ends).error]))
-        return Answer(numbers, shortfalls)
+        return numbers
 
-    def rare_event(self, law: Law, output: int, limit: Limit, seed: int) -> tuple[list[float], list[str]]:
-        """A probability too small for an absolute tolerance and its error, and any shortfall."""
-        from pushforward.analysis.probability import probability
-
-        above, below = (limit.value, None) if limit.side == "above" else (None, limit.value)
-        p = probability(self.net, law, above=above, below=below, output=output, rtol=TAIL_RTOL, seed=seed)
-        settled = p.converged or p.value + p.error <= NEGLIGIBLE
-        name = f"p_{limit.side}{self.suffixes[output]}"
-        return [p.value, p.error], [] if settled else [f"{name} is known only to within {p.error:.2g}"]
+    def sharpen(self, numbers: list[float], law: Callable[[], Law], seed: int) -> list[str]:
+        """Give a relative error to each probability too small for an absolute one. Returns any shortfalls."""
+        shortfalls = []
+        for column, output, (side, value) in self._tails:
+            chance, error = numbers[column : column + 2]
+            if error > TAIL_RTOL * chance and chance + error > NEGLIGIBLE:
+                above, below = (value, None) if side == "above" else (None, value)
+                p = probability(
+                    self.net, law(), above=above, below=below, output=output, rtol=TAIL_RTOL, seed=seed
+                )
+                numbers[column : column + 2] = p.value, p.error
+                if not p.converged and p.value + p.error > NEGLIGIBLE:
+                    shortfalls.append(f"{self.columns[column]} is known only to within {p.error:.2g}")
+        return shortfalls
 
 
 @dataclass(frozen=True)
@@ -102,8 +109,13 @@ class Classification:
     def columns(self) -> list[str]:
         return [*(f"p_{label}" for label in self.classes), "error"]
 
-    def answer(self, y: Distribution, law: Law, seed: int) -> Answer:
-        return Answer([*y.class_probabilities(), y.error.class_probabilities().max()], [])
+    def summarise(self, y: Distribution) -> list[float]:
+        return [*y.class_probabilities(), y.error.class_probabilities().max()]
+
+
+def in_stds(error: Floats, mean: Floats, std: Floats) -> Floats:
+    """An error in units of the std, or of the mean's round-off if that is larger."""
+    return error / np.maximum(std, 1e-12 * abs(mean) + np.finfo(float).tiny)
 
 
 def output_names(net: Network) -> tuple[str, ...]:
@@ -174,16 +186,3 @@ def _limits(net: Network, spec: Spec) -> tuple[tuple[Limit, ...], ...]:
         for output, value in values.items():
             limits[output].append(Limit(side, value))
     return tuple(map(tuple, limits))
-
-
-def _tail(marginal: Marginal, limit: Limit) -> list[float]:
-    if limit.side == "above":
-        estimate = marginal.estimate_sf(np.array([limit.value]))
-    else:
-        estimate = marginal.estimate_cdf(np.nextafter([limit.value], -np.inf))
-    return [estimate.value[0], estimate.error[0]]
-
-
-def _round_off(mean: Floats) -> float:
-    """The least spread that counts as any, beside this mean."""
-    return 1e-12 * abs(float(mean)) + np.finfo(float).tiny

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import logging
 import warnings
 import zipfile
 import zlib
@@ -76,7 +77,7 @@ class Table:
         if decimal is not None:
             if decimal not in (".", ","):
                 raise TableError(f"The decimal mark must be '.' or ','; got {decimal!r}.")
-            return Notation(decimal, stated=True)
+            return Notation(decimal, grouping=True)
         cells = ((number, row[k]) for number, row in enumerate(self.rows(), 1) for k in columns)
         return infer_notation(cells, commas_are_usual=self.delimiter == ";")
 
@@ -99,9 +100,9 @@ def open_table(
         case "parquet":
             return _from_parquet(path)
         case "xlsx":
-            return _below_header(path, partial(_sheet_rows, path, dialect.sheet), wanted)
+            return _from_workbook(path, dialect.sheet, wanted)
     delimiter = _find_delimiter(path, dialect.encoding)
-    table = _below_header(path, partial(_text_rows, path, dialect.encoding, delimiter), wanted)
+    table = _below_header(str(path), partial(_text_rows, path, dialect.encoding, delimiter), wanted)
     return replace(table, delimiter=delimiter)
 
 
@@ -134,7 +135,31 @@ def _from_parquet(path: Path) -> Table:
     return Table(str(path), tuple(schema.names), rows, schema=schema)
 
 
-def _sheet_rows(path: Path, sheet: str | None) -> Generator[Row]:
+def _from_workbook(path: Path, sheet: str | None, wanted: set[str]) -> Table:
+    with _workbook(path) as book:
+        titles = [page.title for page in book.worksheets]
+    if sheet is not None:
+        sheet = titles[Names(titles, "sheet").require(sheet, f"in {path}")]
+    else:
+        tops = {title: list(itertools.islice(_sheet_rows(path, title), _TOP_ROWS)) for title in titles}
+        sheet = max(titles, key=lambda title: max(_matches(tops[title], wanted), default=-1))
+        if len(titles) > 1:
+            logging.getLogger("pushforward").warning("Reading the sheet %r of %s.", sheet, path)
+    name = str(path) if len(titles) == 1 else f"the sheet {sheet!r} of {path}"
+    return _below_header(name, partial(_sheet_rows, path, sheet), wanted)
+
+
+def _sheet_rows(path: Path, sheet: str) -> Generator[Row, None, None]:
+    with _workbook(path) as book:
+        page = book[sheet]
+        # Some writers record too small a range, which would silently drop rows.
+        page.reset_dimensions()
+        for cells in page.iter_rows():
+            yield [_sheet_value(cell) for cell in cells]
+
+
+@contextmanager
+def _workbook(path: Path) -> Iterator[Any]:
     import openpyxl
 
     with _reading(path, "xlsx"):
@@ -142,12 +167,7 @@ def _sheet_rows(path: Path, sheet: str | None) -> Generator[Row]:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
             book = openpyxl.load_workbook(path, read_only=True, data_only=True)
         with closing(book):
-            titles = Names((page.title for page in book.worksheets), "sheet")
-            page = book.worksheets[0 if sheet is None else titles.require(sheet, f"in {path}")]
-            # Some writers record too small a range, which would silently drop rows.
-            page.reset_dimensions()
-            for cells in page.iter_rows():
-                yield [_sheet_value(cell) for cell in cells]
+            yield book
 
 
 def _sheet_value(cell: Any) -> Any:
@@ -158,7 +178,7 @@ def _sheet_value(cell: Any) -> Any:
     return value
 
 
-def _text_rows(path: Path, encoding: str, delimiter: str) -> Generator[Row]:
+def _text_rows(path: Path, encoding: str, delimiter: str) -> Generator[Row, None, None]:
     with _text(path, encoding) as lines:
         reader, line = csv.reader(lines, delimiter=delimiter, strict=True), 0
         try:
@@ -222,7 +242,7 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
         raise TableError(f"Cannot read {path} as {kind}: {cause}. Save it again, or as CSV.") from None
 
 
-def _below_header(path: Path, grid: Callable[[], Generator[Row]], wanted: set[str]) -> Table:
+def _below_header(name: str, grid: Callable[[], Generator[Row, None, None]], wanted: set[str]) -> Table:
     """The table in a grid of cells that may have a title, empty rows and empty columns on its right."""
 
     def filled() -> Iterator[Row]:
@@ -231,14 +251,14 @@ def _below_header(path: Path, grid: Callable[[], Generator[Row]], wanted: set[st
 
     top = list(itertools.islice(filled(), _TOP_ROWS))
     if not top:
-        raise TableError(f"{path} is empty. It needs a row of column names, and then the readings.")
+        raise TableError(f"{name} is empty. It needs a row of column names, and then the readings.")
     position = _find_header(top, wanted)
     width = max(_extent(top[position]), _usual_extent(top[position:]))
     header = tuple("" if cell is None else str(cell) for cell in _fitted(top[position], width))
     if _is_data(header, wanted):
-        raise TableError(f"{path} begins with numbers. Add a first row that names the columns.")
+        raise TableError(f"{name} begins with numbers. Add a first row that names the columns.")
     return Table(
-        str(path),
+        name,
         header,
         lambda: (_fitted(row, width) for row in itertools.islice(filled(), position + 1, None)),
     )
@@ -246,11 +266,15 @@ def _below_header(path: Path, grid: Callable[[], Generator[Row]], wanted: set[st
 
 def _find_header(top: Sequence[Row], wanted: set[str]) -> int:
     """The first row with the most of the `wanted` names; without any, the first as wide as the data."""
-    matches = [len(wanted & {folded(cell) for cell in row}) for row in top]
+    matches = _matches(top, wanted)
     if max(matches) > 0:
         return matches.index(max(matches))
     usual = _usual_extent(top)
     return next(position for position, row in enumerate(top) if _extent(row) >= usual)
+
+
+def _matches(rows: Sequence[Row], wanted: set[str]) -> list[int]:
+    return [len(wanted & {folded(cell) for cell in row}) for row in rows]
 
 
 def _is_data(header: Sequence[str], wanted: set[str]) -> bool:

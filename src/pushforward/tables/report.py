@@ -6,6 +6,7 @@ import io
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from importlib import resources
 from typing import Any
 
@@ -130,7 +131,7 @@ def _overview(answered: Answered) -> list[Picture]:
     if isinstance(question, Classification):
         likeliest = np.max([_column(answered, name) for name in question.columns[:-1]], axis=0)
         ax = _axes()
-        ax.hist(likeliest, np.linspace(0, 1, 41))
+        ax.hist(likeliest, bins=40, range=(0, 1))
         ax.set(xlabel="probability of the likeliest class", ylabel="rows")
         return [_picture(ax, "How sure the model is of each row, allowing for its uncertain inputs.")]
     return [_intervals(answered, question, k) for k in range(min(len(question.limits), _PLOTTED_OUTPUTS))]
@@ -157,13 +158,19 @@ def _intervals(answered: Answered, question: Regression, output: int) -> Picture
 def _row_pictures(job: Job, row: Doubtful) -> Iterator[Picture]:
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         y = job.propagate(job.law(job.read(row.cells)))
-    caption = ", ".join(filter(None, [f"Row {row.number}", *labels(row.cells, label_columns(job))]))
+    own = label_columns(job)
+    named = (
+        f"{job.header[column]} {text}"
+        for column, text in zip(own, labels(row.cells, own), strict=True)
+        if text
+    )
+    caption = ", ".join([f"Row {row.number}", *named])
     if isinstance(job.question, Classification):
         yield _picture(y.plot("classes", _axes()), caption)
         return
     for output in range(min(len(y), _PLOTTED_OUTPUTS)):
         ax = y[output].plot(_axes(), confidence=job.question.coverage)
-        _mark_limits(ax.axvline, job.question, output)
+        _mark_limits(partial(ax.axvline, ymax=0.85), job.question, output)
         yield _picture(ax, caption)
 
 

@@ -4,7 +4,6 @@ import math
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -122,7 +121,11 @@ def _limit(value: Any, where: str) -> Limit:
 
 
 def _number(value: Any, where: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) <= 10**308:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | float | np.integer | np.floating)
+        or not _is_finite(value)
+    ):
         raise TableError(f"{where} must be a finite number; got {value!r}.")
     return float(value)
 
@@ -206,6 +209,10 @@ def _flag(value: Any, where: str) -> bool:
     if not isinstance(value, bool):
         raise TableError(f"{where} must be true or false; got {value!r}.")
     return value
+
+
+def _is_finite(number: Any) -> bool:
+    return abs(number) < 10**308 if isinstance(number, int) else math.isfinite(number)
 
 
 def _is_list(value: Any, size: int) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from pushforward.tables.job import ERROR, NOT_CONVERGED, OK
+from pushforward.tables.answers import ERROR, NOT_CONVERGED, OK
 
 _EXAMPLES = 20
 

@@ -11,6 +11,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 from pushforward.errors import ArgumentError, PushforwardError
+from pushforward.tables.answers import answer_chunk
 from pushforward.tables.job import Chunk, Job
 
 _CONNECT_SECONDS = 10
@@ -45,7 +46,7 @@ class Workers:
 
 def _answer(job: Job, chunk: Chunk) -> tuple[int, pa.RecordBatch]:
     with _one_thread():
-        return chunk.start, job.answer(chunk)
+        return chunk.start, answer_chunk(job, chunk)
 
 
 @contextmanager

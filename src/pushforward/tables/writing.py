@@ -2,21 +2,21 @@
 
 import csv
 import datetime
-import io
 import math
-import os
 import re
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 import pyarrow as pa
 
 from pushforward.errors import TableError
+from pushforward.tables.atomic import replacing as replacing
 from pushforward.tables.cells import Percentage, is_number
 from pushforward.tables.job import Job
 from pushforward.tables.reading import FORMATS, Format, Row, Table
@@ -81,41 +81,20 @@ def check_fits(kind: Format, header: Collection[str], rows: int) -> None:
         )
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is complete and on the disk."""
-    target = path.resolve()
-    partial = target.with_name(f".{target.name}.partial")
-    try:
-        partial.unlink(missing_ok=True)
-        with partial.open("xb") as file:
-            if target.exists():
-                partial.chmod(target.stat().st_mode)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    except OSError as cause:
-        raise TableError(f"Cannot write {path}: {cause.strerror or cause}.") from None
-    finally:
-        with suppress(OSError):
-            partial.unlink()
-
-
 def write(answered: Answered, file: IO[bytes], kind: Format) -> None:
     if kind == "xlsx":
         _write_xlsx(answered, file)
     elif kind == "parquet":
         _write_parquet(answered, file)
     else:
-        text = io.TextIOWrapper(file, encoding="utf-8", newline="")
-        write_text(answered, text, "\t" if kind == "tsv" else ",")
-        text.detach()
+        _write_text(answered, file, "\t" if kind == "tsv" else ",")
 
 
-def write_text(answered: Answered, file: IO[str], delimiter: str = ",") -> None:
+def _write_text(answered: Answered, file: IO[bytes], delimiter: str) -> None:
     """Cells of a text file are copied as they are. Other text must not turn into a formula on the way."""
-    writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+    # The writer quotes a carriage return only if its own lines end in one.
+    lines = SimpleNamespace(write=lambda line: file.write(f"{line[:-2]}\n".encode()))
+    writer = csv.writer(lines, delimiter=delimiter, lineterminator="\r\n")
     was_text, numbers = answered.table.delimiter is not None, len(answered.job.number_columns)
     writer.writerow(answered.header if was_text else map(_inert, answered.header))
     for cells, answer in answered.pairs():
@@ -195,7 +174,7 @@ def _column_types(answered: Answered) -> list[pa.DataType]:
     for cells, _ in answered.typed_pairs():
         for kinds, cell in zip(seen, cells, strict=True):
             kinds.add(type(cell))
-    choices = [
+    choices: list[tuple[set[type], pa.DataType]] = [
         ({bool}, pa.bool_()),
         ({int}, pa.int64()),
         ({int, float, Percentage}, pa.float64()),

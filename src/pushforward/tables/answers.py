@@ -1,0 +1,129 @@
+"""The answers to a chunk of rows. A bad row gets its reason in `status`, and the others finish."""
+
+import math
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from pushforward import methods
+from pushforward.analysis.budget import budget, measure_next
+from pushforward.arrays import Floats
+from pushforward.errors import ConvergenceWarning, PushforwardError, UnsupportedError
+from pushforward.laws.base import Law
+from pushforward.tables.batches import by_moments, by_sampling, sampling_is_cheap
+from pushforward.tables.job import Chunk, Job, Reading
+from pushforward.tables.questions import Regression
+
+OK, NOT_CONVERGED, ERROR = "ok", "not converged", "error"
+
+
+class Draft(NamedTuple):
+    """A row's numbers so far, the method that gave them, and in what they fall short of the tolerance."""
+
+    numbers: list[float]
+    method: str
+    shortfalls: list[str]
+
+
+def answer_chunk(job: Job, chunk: Chunk) -> pa.RecordBatch:
+    """One row of `job.schema` for each row of the chunk."""
+    readings: dict[int, Reading] = {}
+    faults: dict[int, PushforwardError] = {}
+    for position, row in enumerate(chunk.rows):
+        try:
+            readings[position] = job.read(row)
+        except PushforwardError as fault:
+            faults[position] = fault
+    numbers = np.full((len(chunk.rows), len(job.number_columns)), np.nan)
+    texts = {name: [""] * len(chunk.rows) for name in ("measure_next", "method", "status")}
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        drafts = _draft_together(job, readings)
+        for position, reading in readings.items():
+            try:
+                draft, texts["measure_next"][position] = _finish(job, reading, drafts.get(position))
+            except PushforwardError as fault:
+                faults[position] = fault
+                continue
+            numbers[position], texts["method"][position] = draft.numbers, draft.method
+            texts["status"][position] = (
+                f"{NOT_CONVERGED}: {'; '.join(draft.shortfalls)}" if draft.shortfalls else OK
+            )
+    # A method that takes none of the first rows is the wrong method; the rows are not at fault.
+    if chunk.start == 0 and readings and all(isinstance(faults.get(k), UnsupportedError) for k in readings):
+        raise faults[min(readings)]
+    for position, cause in faults.items():
+        texts["status"][position] = f"{ERROR}: row {chunk.start + position + 1}, {cause}"
+    columns = [pa.array(column, mask=np.isnan(column)) for column in numbers.T]
+    return pa.record_batch(columns + [texts[name] for name in job.text_columns], schema=job.schema)
+
+
+def _draft_together(job: Job, readings: dict[int, Reading]) -> dict[int, Draft]:
+    """Drafts of the rows without blanks, where the method can share work between them."""
+    settings, question = job.settings, job.question
+    whole = {k: reading for k, reading in readings.items() if not any(map(math.isnan, reading.values))}
+    if not whole:
+        return {}
+    if job.batches_moments:
+        method = methods.resolve(settings.method).name
+
+        def batch(rows: list[Reading]) -> Floats:
+            mean, std = (np.array(part) for part in zip(*rows, strict=True))
+            with np.errstate(over="ignore", invalid="ignore"):
+                cov = std**2 if job.noise.correlation is None else job.noise.cov(std)
+            return by_moments(question, mean, cov, settings.method)
+
+    elif (
+        settings.method == "auto"
+        and isinstance(question, Regression)
+        and sampling_is_cheap(question.net, settings.tol)
+    ):
+        method = "sobol"
+
+        def batch(rows: list[Reading]) -> Floats:
+            return by_sampling(question, [job.law(row) for row in rows], settings.tol, settings.seed)
+
+    else:
+        return {}
+    numbers = _around_faults(batch, list(whole.values()))
+    return {
+        k: Draft(row, method, []) for k, row in zip(whole, numbers, strict=True) if not math.isnan(row[0])
+    }
+
+
+def _around_faults(batch: Callable[[list[Reading]], Floats], rows: list[Reading]) -> list[list[float]]:
+    """The batch's answers, halving it until a row that it refuses stands alone, to be explained later."""
+    with suppress(PushforwardError):
+        return batch(rows).tolist()
+    if len(rows) == 1:
+        return [[math.nan]]
+    return _around_faults(batch, rows[: len(rows) // 2]) + _around_faults(batch, rows[len(rows) // 2 :])
+
+
+def _finish(job: Job, reading: Reading, draft: Draft | None) -> tuple[Draft, str]:
+    """A row's whole answer, and the blank that is most worth measuring."""
+    question, seed = job.question, job.settings.seed
+    if draft is None:
+        y = job.propagate(job.law(reading))
+        draft = Draft(question.summarise(y), y.info.method, [] if y.info.converged else [y.info.shortfall])
+    if isinstance(question, Regression):
+        draft.shortfalls.extend(question.sharpen(draft.numbers, lambda: job.law(reading), seed))
+    if not job.settings.budget:
+        return draft, ""
+    law = job.law(reading)
+    _add_shares(job, law, draft)
+    blanks = np.flatnonzero(np.isnan(reading.values))
+    return draft, job.features.names[measure_next(question.net, law, blanks, seed=seed)] if len(
+        blanks
+    ) else ""
+
+
+def _add_shares(job: Job, law: Law, draft: Draft) -> None:
+    for output, _ in job.budgets:
+        found = budget(job.question.net, law, output, seed=job.settings.seed)
+        draft.numbers.extend(found.shares[job.varying])
+        if not found.converged:
+            draft.shortfalls.append(f"the shares are known only to within {found.error.max():.2g}")

@@ -1,0 +1,53 @@
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "pushforward", "run", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "numpy", "pandas", "numba"}
+    assert "standard uncertainty" in result.stdout
+
+
+def test_the_demo_agrees_with_sampling_and_its_command_runs(cli, folder):
+    demo = cli("demo --save demo")
+    assert demo.code == 0
+    assert (folder / "pushforward-demo.png").read_bytes().startswith(b"\x89PNG")
+    result = cli(demo.out.splitlines()[-1].strip().removeprefix("pushforward "))
+    assert f"{result.column('mean')[0]:.1f}" in demo.out
+    x = pd.read_csv("demo/rows.csv").iloc[[0] * 40_000, 1:]
+    x[["bmi", "bp"]] += np.random.default_rng(0).normal(size=(len(x), 2)) * [0.5, 5]
+    y = onnxruntime.InferenceSession("demo/model.onnx").run(None, {"x": x.to_numpy(np.float32)})[0]
+    assert result.column("p_above")[0] == pytest.approx((y > 200).mean(), abs=0.01)
+    assert cli("run demo/model.onnx demo/rows.csv --spec demo/spec.toml --tol 0.02").code == 0
+
+
+def test_the_demo_overwrites_no_file_of_the_users(cli, folder):
+    assert "would be overwritten" in cli("demo --save .").err
+    assert (folder / "rows.csv").read_text().startswith("id,a,b")
+
+
+def test_inspect_names_inputs_classes_and_what_limits_the_methods(cli, linear_model):
+    assert "'a', 'b'" in cli("inspect model.onnx").out
+    linear_model("model.onnx", np.eye(2), then="Softmax", output_names=["cat", "dog"])
+    assert "classification into 'cat', 'dog'" in cli("inspect model.onnx").out
+    linear_model("model.onnx", np.eye(2), then="Sin")
+    assert "sampling only" in cli("inspect model.onnx").out
+
+
+def test_compare_shows_linearization_failing_at_a_kink(cli, folder, linear_model):
+    linear_model("model.onnx", [[1, 0]], then="Relu", feature_names=["a", "b"])
+    result = cli(
+        "compare model.onnx rows.csv --std a=2 --row 2 --methods plt,linearization --tol 0.01 --plot p.svg"
+    )
+    distances = {row["method"]: float(row["wasserstein"]) for row in result.rows}
+    assert distances["plt"] < 0.05 < 0.5 < distances["linearization"]
+    assert "<svg" in (folder / "p.svg").read_text()
+    assert "no row 3" in cli("compare model.onnx rows.csv --std a=2 --row 3").err
