@@ -1,9 +1,10 @@
 """The joint distribution of a network's flattened outputs."""
 
+import copy
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -67,6 +68,12 @@ class Distribution(ABC):
     def error(self) -> "DistributionErrors":
         """The same queries, answered with their half-widths; `info.kind` says what those mean."""
         return DistributionErrors(self)
+
+    def with_info(self, info: Info) -> Self:
+        """The same distribution under another `info`."""
+        twin = copy.copy(self)
+        twin.info, twin._marginals = info, {}
+        return twin
 
     def mean(self) -> Floats:
         """The means [outputs]."""

@@ -43,9 +43,6 @@ class PiecewiseDistribution(Distribution):
         super().__init__(net.outputs, info)
         self._parts, self._embeddings, self._net, self._law, self._tol = parts, embeddings, net, law, tol
 
-    def with_info(self, info: Info) -> "PiecewiseDistribution":
-        return PiecewiseDistribution(self._parts, self._embeddings, self._net, self._law, self._tol, info)
-
     def region_masses(self) -> Floats:
         """The probability of each region. They sum to 1, less what lies too far out to matter at `tol`."""
         return np.concatenate([part.domain.masses for part in self._parts])

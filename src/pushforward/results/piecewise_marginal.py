@@ -1,10 +1,9 @@
 """A scalar that is affine on each of many regions."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from pushforward.arrays import Floats
@@ -17,7 +16,7 @@ from pushforward.results.regions import Regions
 
 # Probabilities closer than this are equal but for round-off.
 _SAME_LEVEL = 1e-14
-_SMALLEST_LEVEL = 1e-40
+_MOST_STEPS = 200
 
 
 class PiecewiseMarginal(Marginal):
@@ -63,19 +62,18 @@ class PiecewiseMarginal(Marginal):
         return Estimate(density, self._density_error(t, density))
 
     def quantiles(self, q: Floats) -> Floats:
+        low, high = self._support
+        if any(part.domain.lost > 0 for part in self._parts):
+            low, high = -np.inf, np.inf
+        t, pending = np.where(q < 0.5, low, high), (q > 0) & (q < 1)
         values, masses = self.point_masses()
-        if len(values) == 0:
-            return np.array([self._continuous_quantile(level) for level in q])
-        tops = self._below(self._parts, values, strictly=False)
-        nearest = np.searchsorted(tops, q - _SAME_LEVEL).clip(max=len(values) - 1)
-        inside = (tops - masses)[nearest] - _SAME_LEVEL <= q
-        inside &= q <= tops[nearest] + _SAME_LEVEL
-        return np.array(
-            [
-                values[k] if hit else self._continuous_quantile(p)
-                for p, k, hit in zip(q, nearest, inside, strict=True)
-            ]
-        )
+        if len(values):
+            tops = self._below(self._parts, values, strictly=False)
+            nearest = np.searchsorted(tops, q - _SAME_LEVEL).clip(max=len(values) - 1)
+            hit = ((tops - masses)[nearest] - _SAME_LEVEL <= q) & (q <= tops[nearest] + _SAME_LEVEL)
+            t[hit], pending = values[nearest[hit]], pending & ~hit
+        t[pending] = _invert(partial(self._below, self._parts, strictly=False), q[pending], *self._support)
+        return t
 
     def point_masses(self) -> tuple[Floats, Floats]:
         return self._point_masses
@@ -115,6 +113,8 @@ class PiecewiseMarginal(Marginal):
     @cached_property
     def _point_masses(self) -> tuple[Floats, Floats]:
         flat = [(part, part.ranges[0, :, 0] == part.ranges[1, :, 0]) for part in self._parts]
+        if not any(cells.any() for _, cells in flat):
+            return np.empty(0), np.empty(0)
         values, which = np.unique(np.concatenate([p.ranges[0, f, 0] for p, f in flat]), return_inverse=True)
         masses = np.bincount(which, np.concatenate([p.domain.masses[f] for p, f in flat])) / self._total
         return values[masses > _SAME_LEVEL], masses[masses > _SAME_LEVEL]
@@ -135,25 +135,6 @@ class PiecewiseMarginal(Marginal):
         value[value > 1 - 1e-15] = 1
         return Estimate(value, error.clip(max=1))
 
-    def _continuous_quantile(self, q: float) -> float:
-        low, high = self._support
-        if q in (0, 1):
-            unbounded = any(part.domain.lost > 0 for part in self._parts)
-            return (-np.inf, np.inf)[int(q)] if unbounded else (low, high)[int(q)]
-        parts, sign, tail = (self._parts, 1, q) if q <= 0.5 else (self._negated, -1, 1 - q)
-        target = ndtri(max(tail, _SMALLEST_LEVEL))
-
-        def excess(t: float) -> float:
-            # On the normal scale a CDF is nearly straight, so few steps are needed.
-            level = np.array([sign * t])
-            mass = sum(part.mass_below(level, sign < 0)[0] for part in parts) / self._total
-            return sign * (ndtri(min(max(mass, tail * 1e-12, _SMALLEST_LEVEL), 1 - 1e-12)) - target)
-
-        margin = 1e-15 * max(abs(low), abs(high), 1e-290)
-        return float(
-            brentq(excess, low - margin, high + margin, xtol=1e-14 * (high - low) + margin, maxiter=500)
-        )
-
     def _density_error(self, t: Floats, density: Floats) -> Floats:
         """An estimate: no bound on a CDF limits its slope at a point."""
         std = self.std()
@@ -164,3 +145,31 @@ class PiecewiseMarginal(Marginal):
         before, after = self.estimate_cdf(t - step), self.estimate_cdf(t + step)
         mean_density = (after.value - before.value) / (2 * step)
         return abs(density - mean_density) + (before.error + after.error) / (2 * step)
+
+
+def _invert(cdf: Callable[[Floats], Floats], q: Floats, low: float, high: float) -> Floats:
+    """Where a CDF that rises from `low` to `high` passes each q, by secant steps kept inside a bracket.
+
+    On the normal scale a CDF is nearly straight, so about six steps reach round-off. All levels share each
+    call of `cdf`, and a step costs a small fraction of one of SciPy's vectorised root finders.
+    """
+    target, floor = ndtri(q), np.maximum(q * 1e-12, 1e-300)
+    lower, upper = np.full(len(q), low), np.full(len(q), high)
+    resolution = 1e-15 * max(abs(low), abs(high))
+    # The CDF itself is only right to round-off, which matters near 1.
+    close = 1e-11 * np.minimum(q, 1 - q) + 4e-16 * q
+    before, before_miss = upper, ndtri(1 - 1e-16) - target
+    t = low + (high - low) * (0.5 + target / 14).clip(0.01, 0.99)
+    for step in range(_MOST_STEPS):
+        level = cdf(t)
+        lower, upper = np.where(level < q, t, lower), np.where(level < q, upper, t)
+        done = (abs(level - q) <= close) | (upper - lower <= resolution)
+        if done.all():
+            break
+        miss = ndtri(np.minimum(np.maximum(level, floor), 1 - 1e-16)) - target
+        with np.errstate(divide="ignore", invalid="ignore"):
+            secant = t - miss * (t - before) / (miss - before_miss)
+        trusted = (lower < secant) & (secant < upper) & (step < 10 or step % 2 == 0)
+        before, before_miss = t, miss
+        t = np.where(done, t, np.where(trusted, secant, (lower + upper) / 2))
+    return t
