@@ -1,0 +1,1 @@
+"""Probabilities of rare events, by importance sampling among the law's normal variates."""

@@ -1,0 +1,240 @@
+"""Adaptive importance sampling: rounds of growing size, each from a proposal fitted to the one before.
+
+The answer comes from the last round alone. Its proposal was fixed before it began, so it is unbiased, and
+its independent replicates give its error.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from pushforward.arrays import Floats
+from pushforward.errors import ModelError
+from pushforward.methods.sampling.points import Points
+from pushforward.methods.sampling.schedule import REPLICATES
+from pushforward.methods.tails.event import FEW_VARIATES, Event
+from pushforward.methods.tails.proposal import Hits, Proposal
+from pushforward.methods.tails.search import MOST_CENTRES, descend, distinct, find_regions, squared_distances
+from pushforward.progress import Progress
+from pushforward.results.sampled_errors import average, with_unseen
+
+# Below this, a probability is only bounded and not resolved.
+FLOOR = 1e-13
+_FIRST_PLAIN = 2**10
+_FIRST_ROUND = 2**11
+# With fewer effective hits than this, the spread of the replicates says little about the error.
+_TRUSTED_HITS = 100
+# Stopping on an estimated error favours rounds that underestimate it, so the aim is tighter than asked.
+_AIM = 0.7
+
+
+class Tail(NamedTuple):
+    """A probability, its 95% half-width, the regions sampled, and why it fell short of the tolerance, if it did."""
+
+    value: float
+    error: float
+    regions: int = 0
+    shortfall: str = ""
+
+
+class _Round(NamedTuple):
+    value: float
+    error: float
+    effective_hits: float
+    kept: Hits
+    margins: Floats
+
+
+def tail_probability(event: Event, rtol: float, seed: int, limit: int) -> Tail:
+    """The event's probability to the relative error `rtol`, in about `limit` evaluations at most."""
+    rng = np.random.default_rng(seed)
+    with Progress("Rare event") as progress:
+        plain = _plain(event, rng, _FIRST_PLAIN, progress)
+        if plain.value >= 0.05:
+            return _common(event, rng, plain, rtol, limit, progress)
+        regions = find_regions(event, rng, limit // 2)
+        if len(regions.centres):
+            tail = _rare(event, rng, regions.centres, rtol, limit, progress)
+            if not (regions.complete or tail.value + tail.error <= FLOOR):
+                tail = Tail(tail.value, np.inf, tail.regions, "the search was still finding new regions")
+        else:
+            tail = _unreached(event, rng, regions.highest, limit, progress)
+        if np.isfinite(tail.error):
+            return tail
+        # Only sampling the law itself gives a bound that assumes nothing about the event.
+        plain = _plain(event, rng, max(_FIRST_PLAIN, min(limit // 8, 2**16)), progress)
+        if plain.error <= rtol * plain.value:
+            return plain
+        return tail._replace(error=max(tail.value, plain.value + plain.error - tail.value))
+
+
+def _plain(event: Event, rng: np.random.Generator, count: int, progress: Progress) -> Tail:
+    """Sample the law itself."""
+    sums = np.zeros(REPLICATES)
+    for replicates, u in _batches(event.law.variates, count, event.chunk_rows, rng):
+        margins, weights = event.weighted_margins(ndtri(u, out=u))
+        if np.isnan(margins).any():
+            raise ModelError("The model gives NaN. Check its weights and the input's units.")
+        sums[replicates] += ((margins > 0) * weights).reshape(len(replicates), -1).sum(axis=1)
+        progress.advance(len(u))
+    value, error = with_unseen(average(sums / (count // REPLICATES)), count)
+    return Tail(min(float(value), 1.0), float(error))
+
+
+def _common(
+    event: Event, rng: np.random.Generator, tail: Tail, rtol: float, limit: int, progress: Progress
+) -> Tail:
+    count = _FIRST_PLAIN
+    while tail.error > _AIM * rtol * tail.value and event.evaluations + 2 * count <= limit:
+        count = _next_count(count, tail.error / (_AIM * rtol * tail.value), limit - event.evaluations)
+        tail = _plain(event, rng, count, progress)
+    return tail if tail.error <= rtol * tail.value else tail._replace(shortfall="the work limit was reached")
+
+
+def _rare(
+    event: Event, rng: np.random.Generator, centres: Floats, rtol: float, limit: int, progress: Progress
+) -> Tail:
+    """Sample around the centres. The error is infinite if it cannot be trusted."""
+    proposal, count = Proposal.around(centres), _FIRST_ROUND
+    last = _sample(event, proposal, rng, count, progress)
+    while True:
+        proposal = _improved(event, proposal, last, limit)
+        before, last = last, _sample(event, proposal, rng, count, progress)
+        regions = len(proposal.shares)
+        # A fall from the last round means that it saw something which this one has lost.
+        lost = before.value - last.value > 1.5 * np.hypot(before.error, last.error)
+        trusted = last.effective_hits >= _TRUSTED_HITS and not lost
+        if trusted and last.error <= _AIM * rtol * last.value:
+            return Tail(last.value, last.error, regions)
+        if 0 < 1e6 * max(before.value, last.value) <= FLOOR:
+            return Tail(last.value, last.error if trusted else 1e6 * max(before.value, last.value), regions)
+        if event.evaluations + 2 * count > limit:
+            if not trusted:
+                return Tail(
+                    last.value, np.inf, regions, "too few points fell in the event to trust their spread"
+                )
+            short = last.error > rtol * last.value and last.value + last.error > FLOOR
+            return Tail(last.value, last.error, regions, "the work limit was reached" * short)
+        excess = last.error / (_AIM * rtol * last.value) if trusted else 1.0
+        count = _next_count(count, excess, limit - event.evaluations)
+
+
+def _unreached(
+    event: Event, rng: np.random.Generator, highest: Floats, limit: int, progress: Progress
+) -> Tail:
+    """Bound an event that no point reached by the probability of a lower level that some did."""
+    failure = Tail(0.0, np.inf, 0, "no point of the event was found")
+    lower = highest[np.isfinite(highest) & (highest < highest[0])]
+    if len(lower) == 0:
+        return failure
+    easier = replace(event, level=event.level + lower[0])
+    regions = find_regions(easier, rng, limit // 2)
+    if len(regions.centres) and regions.complete:
+        bound = _rare(easier, rng, regions.centres, 0.5, min(limit, easier.evaluations + 2**16), progress)
+        upper = bound.value + bound.error
+        failure = failure._replace(error=upper, shortfall=failure.shortfall * (upper > FLOOR))
+    return failure
+
+
+def _sample(
+    event: Event, proposal: Proposal, rng: np.random.Generator, count: int, progress: Progress
+) -> _Round:
+    sums, failed, kept = np.zeros(REPLICATES), 0.0, _Reservoir(min(4096, 4 * event.chunk_rows), rng)
+    rows = min(event.chunk_rows, 2**20 // len(proposal.shares), 2**14)
+    for replicates, u in _batches(event.law.variates + 1, count, rows, rng):
+        z, logs = proposal.draw(u[:, 0], ndtri(u[:, 1:]))
+        margins, weights = event.weighted_margins(z)
+        weights *= np.exp(logs)
+        failed += weights[np.isnan(margins)].sum()
+        sums[replicates] += ((margins > 0) * weights).reshape(len(replicates), -1).sum(axis=1)
+        kept.add(z, margins, weights)
+        progress.advance(len(u))
+    value, error = average(sums / (count // REPLICATES))
+    return _Round(float(value), float(error + failed / count), kept.effective_hits(), *kept.contents())
+
+
+def _improved(event: Event, proposal: Proposal, last: _Round, limit: int) -> Proposal:
+    """Refit, after looking for new regions behind any hit that outweighs the others."""
+    hits = last.kept
+    if not hits.weights.any():
+        return proposal
+    heavy = np.flatnonzero((hits.weights > 0.05 * hits.weights.sum()) & (last.margins > 0))
+    if len(heavy) and len(proposal.shares) < MOST_CENTRES:
+        centres = distinct(descend(event.guide(), hits.z[heavy], limit).z)
+        # Among many variates, walks into one region end far apart, but in much the same direction.
+        apart = 4 if event.law.variates <= FEW_VARIATES else (centres**2).sum(axis=1)
+        new = centres[squared_distances(centres, proposal.means).min(axis=1) > apart]
+        proposal = proposal.including(new) if len(new) else proposal
+    normals = None
+    if event.gradient_cost < event.law.variates:
+        normals = event.gradients(hits.z[:256], last.margins[:256])
+    return proposal.fitted(hits, normals)
+
+
+class _Reservoir:
+    """A bounded, weighted sample of a round's hits, by priority sampling; or its best misses, if hits are few."""
+
+    def __init__(self, room: int, rng: np.random.Generator) -> None:
+        self._room, self._rng = room, rng
+        self._hits: list[Floats] = []
+        self._best: list[Floats] = []
+        self._sum = self._squares = self._unit = self._cutoff = 0.0
+
+    def add(self, z: Floats, margins: Floats, weights: Floats) -> None:
+        hit = (margins > 0) & (weights > 0)
+        if hit.any():
+            # In units of a typical weight, since squares of weights can underflow.
+            self._unit = self._unit or weights[hit].max()
+            self._sum += (weights[hit] / self._unit).sum()
+            self._squares += ((weights[hit] / self._unit) ** 2).sum()
+        priorities = weights[hit] / (1 - self._rng.random(hit.sum()))
+        self._hits, cutoff = _highest(
+            self._hits, [priorities, z[hit], weights[hit], margins[hit]], self._room
+        )
+        self._cutoff = max(self._cutoff, cutoff)
+        if len(self._hits[0]) < 32:
+            usable = np.flatnonzero(np.isfinite(margins) & (weights > 0))
+            self._best, _ = _highest(self._best, [margins[usable], z[usable], weights[usable]], 128)
+
+    def effective_hits(self) -> float:
+        return self._sum**2 / self._squares if self._squares else 0.0
+
+    def contents(self) -> tuple[Hits, Floats]:
+        """The points, those of most weight mostly first, and their margins."""
+        _, z, weights, margins = self._hits
+        if len(z) >= 32:
+            return Hits(z, np.maximum(weights, self._cutoff)), margins
+        margins, z, weights = self._best
+        return Hits(z, weights), margins
+
+
+def _highest(old: list[Floats], new: list[Floats], room: int) -> tuple[list[Floats], float]:
+    """Of the rows of both, those whose first column is highest; and the highest value left out, or 0."""
+    columns = [np.concatenate(pair) for pair in zip(old, new, strict=True)] if old else new
+    order = np.argsort(-columns[0])
+    return [column[order[:room]] for column in columns], float(columns[0][order[room]]) if len(
+        order
+    ) > room else 0.0
+
+
+def _batches(
+    dimension: int, count: int, rows: int, rng: np.random.Generator
+) -> Iterator[tuple[range, Floats]]:
+    """Fresh Sobol replicates of `count` points in all, in pieces of at most `rows`: whose they are, and the points."""
+    points, each = Points(dimension, int(rng.integers(2**62))), count // REPLICATES
+    together = max(1, rows // each)
+    for first in range(0, REPLICATES, together):
+        replicates = range(first, min(first + together, REPLICATES))
+        for start in range(0, each, rows):
+            yield (
+                replicates,
+                points.uniform(replicates, start, min(start + rows, each)).reshape(-1, dimension),
+            )
+
+
+def _next_count(count: int, excess: float, room: int) -> int:
+    """The power of two that should remove this excess of error, from 2 to 16 times `count`, within `room`."""
+    return count << max(1, min(int(np.ceil(np.log2(max(excess, 1) ** 1.7))), 4, int(np.log2(room / count))))
