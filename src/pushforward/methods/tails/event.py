@@ -11,6 +11,7 @@ from pushforward.graph.network import Network
 from pushforward.laws.base import Law
 from pushforward.laws.parts import Embedding, UnitNormals
 from pushforward.methods.backpropagation import differentiable_part, input_gradients
+from pushforward.methods.tails.shortcut import Shortcut, find_shortcut
 
 # Up to this many variates, gradients are taken by differences and proposals have full covariances.
 FEW_VARIATES = 32
@@ -44,7 +45,7 @@ class Event:
     @property
     def gradient_cost(self) -> int:
         """The evaluations that one gradient takes."""
-        return self.law.variates if self._embedding is None else 3
+        return 3 if self._embedding and self.law.variates > FEW_VARIATES else self.law.variates
 
     def guide(self) -> "Event":
         """The event whose most probable points are the best centres for sampling this one."""
@@ -58,9 +59,14 @@ class Event:
     def weighted_margins(self, z: Floats) -> tuple[Floats, Floats]:
         """The margins [n] at z [n, variates], NaN where the model fails, and the law's own weights [n]."""
         self.work["evaluations"] += len(z)
-        with np.errstate(over="ignore", invalid="ignore"):
-            x, weights = self.law.weighted_from_normal(z)
-        return self.sign * self.net(x)[:, self.output] - self.level, weights
+        if self._shortcut is None:
+            return self._in_double(z)
+        margins = self.sign * self._shortcut(z) - self.level
+        # A point mass at the level, or any near miss, is decided in double precision.
+        doubtful = np.flatnonzero(~(abs(margins) > self._shortcut.doubt))
+        if len(doubtful):
+            margins[doubtful] = self._in_double(z[doubtful])[0]
+        return margins, np.ones(len(z))
 
     def margins(self, z: Floats) -> Floats:
         """The margins [...] at z [..., variates]; minus infinity where the law or the model has no value."""
@@ -75,13 +81,16 @@ class Event:
 
     def gradients(self, z: Floats, margins: Floats) -> Floats:
         """The gradients [n, variates] at points with these margins; 0 where there is none."""
+        if self._embedding and self.law.variates > FEW_VARIATES:
+            return self._backward(z, self._embedding)
         with np.errstate(invalid="ignore", over="ignore"):
-            found = (
-                self._differences(z, margins)
-                if self._embedding is None
-                else self._backward(z, self._embedding)
-            )
+            found = self._differences(z, margins)
         return np.where(np.isfinite(found), found, 0.0)
+
+    def _in_double(self, z: Floats) -> tuple[Floats, Floats]:
+        with np.errstate(over="ignore", invalid="ignore"):
+            x, weights = self.law.weighted_from_normal(z)
+        return self.sign * self.net(x)[:, self.output] - self.level, weights
 
     def _differences(self, z: Floats, margins: Floats) -> Floats:
         n, d = z.shape
@@ -98,9 +107,14 @@ class Event:
 
     @cached_property
     def _embedding(self) -> Embedding | None:
-        """The map from variates to inputs, if it is affine and back-propagation is possible and worth it."""
-        part = differentiable_part(self.net, self.law) if self.law.variates > FEW_VARIATES else None
-        return part.embedding if part and isinstance(part.measure, UnitNormals) else None
+        """The map from variates to inputs, if the law is one normal and the network has gradients."""
+        part = differentiable_part(self.net, self.law)
+        normal = part and isinstance(part.measure, UnitNormals) and len(part.measure.centres) == 1
+        return part.embedding if part and normal else None
+
+    @cached_property
+    def _shortcut(self) -> Shortcut | None:
+        return None if self._embedding is None else find_shortcut(self.net, self._embedding, self.output)
 
 
 @dataclass

@@ -119,7 +119,7 @@ class _Ellipsoids(Proposal):
 
     def _spread(self, chosen: Ints, noise: Floats) -> Floats:
         (axes, stds), spread = self._shapes, np.empty_like(noise)
-        for k in np.unique(chosen):
+        for k in np.flatnonzero(np.bincount(chosen)):
             rows = np.flatnonzero(chosen == k)
             spread[rows] = noise[rows] @ (axes[k] * stds[k]).T
         return spread

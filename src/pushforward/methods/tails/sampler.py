@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr
 
 from pushforward.arrays import Floats
 from pushforward.errors import ModelError
@@ -24,11 +24,11 @@ from pushforward.results.sampled_errors import average, with_unseen
 # Below this, a probability is only bounded and not resolved.
 FLOOR = 1e-13
 _FIRST_PLAIN = 2**10
-_FIRST_ROUND = 2**11
+_FIRST_ROUND = 2**12
 # With fewer effective hits than this, the spread of the replicates says little about the error.
 _TRUSTED_HITS = 100
 # Stopping on an estimated error favours rounds that underestimate it, so the aim is tighter than asked.
-_AIM = 0.7
+_AIM = 0.8
 
 
 class Tail(NamedTuple):
@@ -61,25 +61,26 @@ def tail_probability(event: Event, rtol: float, seed: int, limit: int) -> Tail:
             if not (regions.complete or tail.value + tail.error <= FLOOR):
                 tail = Tail(tail.value, np.inf, tail.regions, "the search was still finding new regions")
         else:
-            tail = _unreached(event, rng, regions.highest, limit, progress)
-        if np.isfinite(tail.error):
+            tail = _unreached(event, rng, regions.near_misses, limit, progress)
+        if not tail.shortfall or tail.error < tail.value:
             return tail
         # Only sampling the law itself gives a bound that assumes nothing about the event.
         plain = _plain(event, rng, max(_FIRST_PLAIN, min(limit // 8, 2**16)), progress)
         if plain.error <= rtol * plain.value:
             return plain
-        return tail._replace(error=max(tail.value, plain.value + plain.error - tail.value))
+        bound = max(tail.value, plain.value + plain.error - tail.value)
+        return tail._replace(error=bound if plain.value else min(tail.error, bound))
 
 
 def _plain(event: Event, rng: np.random.Generator, count: int, progress: Progress) -> Tail:
     """Sample the law itself."""
     sums = np.zeros(REPLICATES)
-    for replicates, u in _batches(event.law.variates, count, event.chunk_rows, rng):
-        margins, weights = event.weighted_margins(ndtri(u, out=u))
+    for replicates, z in _batches(event.law.variates, count, event.chunk_rows, rng):
+        margins, weights = event.weighted_margins(z)
         if np.isnan(margins).any():
             raise ModelError("The model gives NaN. Check its weights and the input's units.")
         sums[replicates] += ((margins > 0) * weights).reshape(len(replicates), -1).sum(axis=1)
-        progress.advance(len(u))
+        progress.advance(len(z))
     value, error = with_unseen(average(sums / (count // REPLICATES)), count)
     return Tail(min(float(value), 1.0), float(error))
 
@@ -99,7 +100,7 @@ def _rare(
 ) -> Tail:
     """Sample around the centres. The error is infinite if it cannot be trusted."""
     proposal, count = Proposal.around(centres), _FIRST_ROUND
-    last = _sample(event, proposal, rng, count, progress)
+    last = _sample(event, proposal, rng, count // 2, progress)
     while True:
         proposal = _improved(event, proposal, last, limit)
         before, last = last, _sample(event, proposal, rng, count, progress)
@@ -123,20 +124,19 @@ def _rare(
 
 
 def _unreached(
-    event: Event, rng: np.random.Generator, highest: Floats, limit: int, progress: Progress
+    event: Event, rng: np.random.Generator, nearest: Floats, limit: int, progress: Progress
 ) -> Tail:
-    """Bound an event that no point reached by the probability of a lower level that some did."""
-    failure = Tail(0.0, np.inf, 0, "no point of the event was found")
-    lower = highest[np.isfinite(highest) & (highest < highest[0])]
-    if len(lower) == 0:
-        return failure
-    easier = replace(event, level=event.level + lower[0])
-    regions = find_regions(easier, rng, limit // 2)
-    if len(regions.centres) and regions.complete:
-        bound = _rare(easier, rng, regions.centres, 0.5, min(limit, easier.evaluations + 2**16), progress)
-        upper = bound.value + bound.error
-        failure = failure._replace(error=upper, shortfall=failure.shortfall * (upper > FLOOR))
-    return failure
+    """Bound an event that no point reached by the probability of lower levels that some did."""
+    upper = np.inf
+    for margin in nearest:
+        easier = replace(event, level=event.level + margin)
+        regions = find_regions(easier, rng, limit // 2)
+        if len(regions.centres) and regions.complete:
+            bound = _rare(easier, rng, regions.centres, 0.5, min(limit, event.evaluations + 2**16), progress)
+            upper = min(upper, bound.value + bound.error)
+        if upper <= FLOOR:
+            return Tail(0.0, upper)
+    return Tail(0.0, upper, 0, "no point of the event was found")
 
 
 def _sample(
@@ -144,14 +144,14 @@ def _sample(
 ) -> _Round:
     sums, failed, kept = np.zeros(REPLICATES), 0.0, _Reservoir(min(4096, 4 * event.chunk_rows), rng)
     rows = min(event.chunk_rows, 2**20 // len(proposal.shares), 2**14)
-    for replicates, u in _batches(event.law.variates + 1, count, rows, rng):
-        z, logs = proposal.draw(u[:, 0], ndtri(u[:, 1:]))
+    for replicates, noise in _batches(event.law.variates + 1, count, rows, rng):
+        z, logs = proposal.draw(ndtr(noise[:, 0]), noise[:, 1:])
         margins, weights = event.weighted_margins(z)
         weights *= np.exp(logs)
         failed += weights[np.isnan(margins)].sum()
         sums[replicates] += ((margins > 0) * weights).reshape(len(replicates), -1).sum(axis=1)
         kept.add(z, margins, weights)
-        progress.advance(len(u))
+        progress.advance(len(z))
     value, error = average(sums / (count // REPLICATES))
     return _Round(float(value), float(error + failed / count), kept.effective_hits(), *kept.contents())
 
@@ -161,7 +161,7 @@ def _improved(event: Event, proposal: Proposal, last: _Round, limit: int) -> Pro
     hits = last.kept
     if not hits.weights.any():
         return proposal
-    heavy = np.flatnonzero((hits.weights > 0.05 * hits.weights.sum()) & (last.margins > 0))
+    heavy = np.flatnonzero((hits.weights > 0.1 * hits.weights.sum()) & (last.margins > 0))
     if len(heavy) and len(proposal.shares) < MOST_CENTRES:
         centres = distinct(descend(event.guide(), hits.z[heavy], limit).z)
         # Among many variates, walks into one region end far apart, but in much the same direction.
@@ -223,7 +223,7 @@ def _highest(old: list[Floats], new: list[Floats], room: int) -> tuple[list[Floa
 def _batches(
     dimension: int, count: int, rows: int, rng: np.random.Generator
 ) -> Iterator[tuple[range, Floats]]:
-    """Fresh Sobol replicates of `count` points in all, in pieces of at most `rows`: whose they are, and the points."""
+    """Fresh Sobol replicates of `count` points in all, in pieces of at most `rows`: whose they are, and normal variates."""
     points, each = Points(dimension, int(rng.integers(2**62))), count // REPLICATES
     together = max(1, rows // each)
     for first in range(0, REPLICATES, together):
@@ -231,7 +231,7 @@ def _batches(
         for start in range(0, each, rows):
             yield (
                 replicates,
-                points.uniform(replicates, start, min(start + rows, each)).reshape(-1, dimension),
+                points.normal_singles(replicates, start, min(start + rows, each)).T.astype(np.float64),
             )
 
 

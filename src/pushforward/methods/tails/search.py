@@ -50,12 +50,12 @@ class Regions(NamedTuple):
     Attributes:
         centres: [regions, variates], nearest first; there may be none.
         complete: Whether more starts had stopped finding regions that matter.
-        highest: The highest margins seen, in falling order.
+        near_misses: If there are no centres: margins that some points do exceed, though rarely; easiest first.
     """
 
     centres: Floats
     complete: bool
-    highest: Floats
+    near_misses: Floats
 
 
 def joined(clouds: list[Cloud]) -> Cloud:
@@ -70,7 +70,8 @@ def find_regions(event: Event, rng: np.random.Generator, limit: int) -> Regions:
     ends = descend(guide, starts, limit)
     reached = ends.hits().z
     if len(reached) == 0:
-        return Regions(distinct(hits.z[:_STARTS]), True, np.sort(event.margins(ends.z))[::-1])
+        runners_up = [_runner_up(misses.margins[:10]), _runner_up(event.margins(ends.z))]
+        return Regions(distinct(hits.z[:_STARTS]), True, np.concatenate(runners_up))
     centres, unseen = _survey(guide, reached)
     while unseen > 0.02 and len(centres) < MOST_CENTRES and event.evaluations < limit:
         count = min(max(_STARTS, len(reached)), 8 * _STARTS, event.chunk_rows)
@@ -81,7 +82,7 @@ def find_regions(event: Event, rng: np.random.Generator, limit: int) -> Regions:
             break
         reached = np.concatenate([reached, more])
         centres, unseen = _survey(guide, reached)
-    return Regions(centres[:MOST_CENTRES], unseen <= 0.02 and len(centres) <= MOST_CENTRES, ends.margins)
+    return Regions(centres[:MOST_CENTRES], unseen <= 0.02 and len(centres) <= MOST_CENTRES, np.empty(0))
 
 
 def descend(event: Event, starts: Floats, limit: int) -> Cloud:
@@ -100,7 +101,7 @@ def descend(event: Event, starts: Floats, limit: int) -> Cloud:
         gain = np.where(enters, _norms(here.z) - radii[rows, pick], 0)
         better = np.where(inside, gain > 0, found[rows, pick] > here.margins)
         z[moving[better]], margins[moving[better]] = trials[rows, pick][better], found[rows, pick][better]
-        moving = moving[better & (~inside | (gain > 0.02))]
+        moving = moving[better & (~inside | (gain > 0.04))]
     return Cloud(z, margins)
 
 
@@ -180,6 +181,11 @@ def _survey(event: Event, reached: Floats) -> tuple[Floats, float]:
     alone = ~(convex | ridge) & ((squared_distances(centres, reached) < (2 * _APART) ** 2).sum(axis=1) <= 1)
     alone[nearer[convex | ridge]] = False
     return centres[~convex], float(half_space_shares(centres[~convex]) @ alone[~convex])
+
+
+def _runner_up(margins: Floats) -> Floats:
+    """The second highest of the finite values, in an array that is empty if there is none."""
+    return np.unique(margins[np.isfinite(margins)])[-2:-1]
 
 
 def _greedy(clash: Floats, count: int) -> Ints:
