@@ -99,6 +99,12 @@ def test_unscented_equals_the_textbook_weights_and_is_never_negative(alpha, beta
     assert 0 <= y[0].sf(5) <= 1
 
 
+def test_unscented_keeps_probabilities_within_bounds():
+    net, law = chain(9, RELU, dense(np.ones(9)), ops.Smooth("sigmoid")), pf.Normal(np.zeros(9), std=1)
+    y = pf.propagate(net, law, Unscented(alpha=1e-3))
+    assert all(0 <= p <= 1 for p in (*y.class_probabilities(), y[0].mean()))
+
+
 def test_unscented_matches_the_fourth_moment_of_one_uncertain_input():
     y = pf.propagate(quadratic_net([[1, 1]]), pf.Normal([1, 0], std=[2, 0]), "unscented")
     assert (y.mean()[0], y.var()[0]) == pytest.approx((5, 48))

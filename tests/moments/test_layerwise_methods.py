@@ -94,7 +94,13 @@ def test_every_op_agrees_with_sampling(graph, method, share):
 
 @pytest.mark.parametrize("op", [*ACTIVATIONS, ops.Smooth("exp")], ids=repr)
 def test_hermite_and_adf_have_exact_variances(op):
-    for mean, std in [(-0.01, 1), (0.5, 0.01), (2, 0.7), *[(-3, 30)] * (getattr(op, "kind", "") != "exp")]:
+    for mean, std in [
+        (-0.01, 1),
+        (0.5, 0.01),
+        (0.2, 0.6),
+        (2, 0.7),
+        *[(-3, 30)] * (getattr(op, "kind", "") != "exp"),
+    ]:
         z, weights = gaussian_rule(mean, std)
         f = apply(op, torch.tensor(mean + std * z)).numpy()
         for method in (Hermite(2), ADF()):
@@ -191,6 +197,9 @@ def test_categories_must_be_known_or_discrete(method):
     np.testing.assert_allclose([*y.mean(), *y.var()], [19.5, 1 + 100 * 0.25 * 0.75])
     with pytest.raises(UnsupportedError, match="categorical input"):
         pf.propagate(net, pf.Normal([7, 1], std=0.5), method)
+    named = replace(net, feature_names=("kind", "amount"), categories={0: (0.1, 7.0)})
+    with pytest.raises(UnsupportedError, match="'kind' is uncertain"):
+        pf.propagate(named, pf.Normal([7, 1], std=0.5), "unscented")
 
 
 def test_a_network_too_large_is_refused_with_its_memory_and_runs_on_variances():

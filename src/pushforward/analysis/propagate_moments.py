@@ -12,7 +12,7 @@ from pushforward.frontends.load import load
 from pushforward.graph.network import Network
 from pushforward.laws.covariance import factorise
 from pushforward.methods.base import Method
-from pushforward.methods.moments.base import DifferentiableMethod
+from pushforward.methods.moments.base import DifferentiableMethod, require_known_categories
 from pushforward.methods.moments.gaussians import Gaussians
 
 # How far a correlation may be off through round-off.
@@ -48,10 +48,11 @@ def propagate_moments(
     x = _checked_gaussians(mean, cov)
     network = net if isinstance(net, Network) else load(net, example_shape=tuple(mean.shape[1:]))
     _check_input_shape(network, tuple(mean.shape[1:]))
+    require_known_categories(network, x)
     if len(mean) == 0:
         size = network.outputs.size
         return mean.new_empty(0, size), mean.new_empty(0, size, size)
-    return chosen.moments(network, x).tidy()
+    return chosen.moments(network, x).tidy(network.outputs)
 
 
 def _check_input_shape(net: Network, shape: tuple[int, ...]) -> None:
@@ -68,7 +69,7 @@ def _checked_gaussians(mean: Tensor, cov: Tensor) -> Gaussians:
         if not isinstance(value, Tensor) or value.dtype not in (torch.float32, torch.float64):
             seen = value.dtype if isinstance(value, Tensor) else type(value).__name__
             raise ArgumentError(
-                f"{name} must be a float32 or float64 tensor; got {seen}. Use torch.as_tensor."
+                f"{name} must be a float32 or float64 tensor; got {seen}. Use torch.as_tensor({name}).double()."
             )
     if mean.ndim < 2:
         raise ArgumentError(

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pushforward.errors import ModelError
-from pushforward.graph.network import Network
+from pushforward.errors import ModelError, UnsupportedError
+from pushforward.graph.network import Network, Outputs
 from pushforward.laws.base import Law
 from pushforward.methods.base import Method
-from pushforward.methods.moments.checks import check_memory, check_positive
+from pushforward.methods.moments.checks import CATEGORY_REMEDY, check_memory, check_positive
 from pushforward.methods.moments.gaussians import Gaussians, components
 from pushforward.results.distribution import Distribution
 from pushforward.results.gaussian import GaussianDistribution
@@ -29,11 +29,12 @@ class Moments(NamedTuple):
     def joined(cls, chunks: "list[Moments]") -> "Moments":
         return chunks[0] if len(chunks) == 1 else cls(*map(torch.cat, zip(*chunks, strict=True)))
 
-    def tidy(self) -> "Moments":
-        """With the covariance exactly symmetric, and a variance that came out negative set to zero."""
+    def tidy(self, outputs: Outputs) -> "Moments":
+        """With a symmetric covariance, no negative variance, and the means of probabilities in [0, 1]."""
+        mean = self.mean.clamp(0, 1) if outputs.probabilities else self.mean
         cov = (self.cov + self.cov.mT) / 2
         variance = cov.diagonal(dim1=-2, dim2=-1)
-        return Moments(self.mean, cov - torch.diag_embed(torch.where(variance < 0, variance, 0)))
+        return Moments(mean, cov - torch.diag_embed(torch.where(variance < 0, variance, 0)))
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,10 @@ class GaussianMethod(Method):
         weights, batches = zip(*components(law, self.max_gib), strict=True)
         size = 3 * sum(map(len, weights)) * net.outputs.size**2 * 8
         check_memory(size, self.max_gib, "the covariance of the outputs", "a model with fewer outputs")
+        for x in batches:
+            require_known_categories(net, x)
         with torch.no_grad():
-            found = Moments.joined([self.component_moments(net, x, seed) for x in batches]).tidy()
+            found = Moments.joined([self.component_moments(net, x, seed) for x in batches]).tidy(net.outputs)
         means, covs = (tensor.double().numpy() for tensor in found)
         if not (np.isfinite(means).all() and np.isfinite(covs).all()):
             raise ModelError(
@@ -75,3 +78,13 @@ class DifferentiableMethod(GaussianMethod):
 
     def component_moments(self, net: Network, x: Gaussians, seed: int) -> Moments:
         return self.moments(net, x)
+
+
+def require_known_categories(net: Network, x: Gaussians) -> None:
+    """A Gaussian cannot describe a choice of category, and points near a category match none."""
+    for position in net.categories:
+        row = x.mean.new_zeros(1, net.input_size)
+        row[0, position] = 1
+        if x.cov_of(row).any():
+            name = repr(net.feature_names[position]) if net.feature_names else position
+            raise UnsupportedError(f"The categorical input {name} is uncertain. {CATEGORY_REMEDY}")

@@ -5,6 +5,8 @@ from numbers import Integral, Real
 
 from pushforward.errors import ArgumentError, WorkLimitError
 
+CATEGORY_REMEDY = "Give it no spread, describe its choices with pushforward.Mixture, or use method 'auto'."
+
 
 def check_count(value: int, name: str, most: float = math.inf) -> None:
     if not (isinstance(value, Integral) and 1 <= value <= most):

@@ -11,7 +11,7 @@ from pushforward.methods.moments.schedule import Schedule
 from pushforward.progress import Progress
 
 # On a CPU, rows go through in chunks whose largest block has about this many entries, to stay in cache.
-_CHUNK_ENTRIES = 2**20
+_CHUNK_ENTRIES = 2**19
 # The temporary copies of its largest block that a task may make.
 _WORKING_COPIES = 4
 

@@ -13,6 +13,7 @@ from pushforward.errors import UnsupportedError
 from pushforward.graph import ops
 from pushforward.graph.evaluate import apply, pooling_windows
 from pushforward.methods.moments.activations import hermite_expansion
+from pushforward.methods.moments.checks import CATEGORY_REMEDY
 from pushforward.methods.moments.coefficients import Activation
 from pushforward.methods.moments.softmax import LEAST_PROBABILITY, SIGMOID, leads_over_rivals
 
@@ -86,11 +87,7 @@ def fit_groups(op: GroupOp, groups: Groups, mean: Tensor, cov: Tensor) -> GroupF
         case ops.LayerNorm():
             return GroupFit(groups, *_layer_norm(mean, cov, op.epsilon))
     if (cov != 0).any():
-        raise UnsupportedError(
-            f"A categorical input with the values {list(op.values)} is uncertain, and a mean and a variance "
-            "cannot describe that. Give it no spread, describe its choices with pushforward.Mixture, or use "
-            "method 'auto'."
-        )
+        raise UnsupportedError(f"The categorical input of values {op.values} is uncertain. {CATEGORY_REMEDY}")
     value = apply(op, mean)
     return GroupFit(groups, value, torch.zeros_like(value)[..., None], torch.diag_embed(0 * value))
 
