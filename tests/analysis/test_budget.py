@@ -245,6 +245,16 @@ def test_a_variance_that_rare_draws_carry_is_not_settled_early():
         assert abs(result.shares[0] - 0.5) <= 2 * result.error[0]
 
 
+def test_a_nearly_certain_classifier_is_not_chased_to_the_work_limit():
+    net, law = chain(2, dense([3, 3], [-20]), ops.Smooth("sigmoid")), pf.Normal([0, 0], std=1)
+    result = pf.budget(net, law)
+    assert result.converged
+    assert result.variance < 1e-4
+    assert result.error[0] > max(0.01, abs(result.shares[0] - 0.5) / 2)
+    # A small variance that ordinary draws carry is still shared out to the tolerance.
+    assert_shares(pf.budget(net, pf.Normal([0, 0], std=[0.01, 0.02])), [0.2, 0.8], slack=1e-3)
+
+
 def test_the_work_limit_warns_and_states_what_was_attained(monkeypatch):
     monkeypatch.setattr(budget_module, "MAX_EVALUATIONS", 10_000)
     with pytest.warns(pf.ConvergenceWarning, match="Loosen tol"):

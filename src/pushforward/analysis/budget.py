@@ -31,12 +31,16 @@ MAX_EVALUATIONS = 2**23
 
 _CHUNK_ENTRIES = 2**19
 # Consecutive points share an order of the inputs, and so the factorisation that conditioning needs.
-_GROUP = 8
-_FIRST = Size(REPLICATES, 4 * _GROUP)
+# Groups are small until a replicate has enough points for many orders.
+_SMALL_GROUP, _GROUP, _ENOUGH_POINTS = 8, 32, 512
+_FIRST = Size(REPLICATES, _GROUP)
 # A share's error cannot be trusted before the variance is known to this fraction: few draws may carry it.
 _VARIANCE_RTOL = 0.2
 # An output that has not moved in this many evaluations is taken to be constant.
-_PATIENCE = 2**16
+_PATIENCE = 2**17
+# Past `_PATIENCE`, a class probability with less variance than this has its shares judged against this much.
+# Such a variance comes from draws too rare to count, and matters to no decision.
+_SLIGHT_VARIANCE = 1e-3
 # `measure_next` tries each input at the quantiles with these normal scores, out of this many draws.
 _SCORES = np.linspace(-3, 3, 21)
 _OUTER_DRAWS, _INNER_DRAWS = 2048, 64
@@ -84,7 +88,8 @@ def budget(net: Any, law: Law, output: int | str | None = 0, *, tol: float = 0.0
         law: The distribution of one input row; any law but a `Density`.
         output: A position or name. None shares out the summed variance of all outputs, or of a classifier's
             class probabilities.
-        tol: The absolute error wanted of every share.
+        tol: The absolute error wanted of every share. For probabilities whose variance v is below 0.001, an
+            error of tol * 0.001 / v will do.
         seed: The same seed gives the same result.
 
     Warns:
@@ -104,7 +109,7 @@ def budget(net: Any, law: Law, output: int | str | None = 0, *, tol: float = 0.0
     if attained > tol:
         warnings.warn(
             f"budget did not reach tol={tol:g}: {size.total * walks.cost:,} evaluations, its limit, left an "
-            f"error of {attained:.2g}. Loosen tol.",
+            f"error of {error.max():.2g}. Loosen tol.",
             ConvergenceWarning,
             stacklevel=2,
         )
@@ -153,6 +158,7 @@ class _Problem:
     def __init__(self, net: Network, law: Law, output: int | str | None, seed: int) -> None:
         self._net, self.law, self.m = net, law, len(law.uncertain)
         self._output = None if output is None else output_position(net.outputs, output)
+        self.probabilities = net.outputs.probabilities or (output is None and bool(net.outputs.classes))
         if self.m > MAX_INPUTS:
             raise WorkLimitError(
                 f"A budget takes at most {MAX_INPUTS} uncertain inputs, and this law has {self.m:,}. "
@@ -182,10 +188,14 @@ class _Problem:
         if self.m < self.law.size:
             x = self._row.repeat(len(uncertain), axis=0)
             x[:, self.law.uncertain] = uncertain
-        y, outputs = checked_outputs(self._net, x).T, self._net.outputs
+        y = checked_outputs(self._net, x).T
         if self._output is not None:
             return y[:, self._output, None]
-        return softmax(class_scores(y), axis=1) if outputs.classes and not outputs.probabilities else y
+        return (
+            softmax(class_scores(y), axis=1)
+            if self.probabilities and not self._net.outputs.probabilities
+            else y
+        )
 
 
 class _Walks:
@@ -201,14 +211,17 @@ class _Walks:
         self._credits, self._size = np.zeros((0, problem.m)), Size(0, 0)
 
     def extend(self, size: Size) -> float:
-        """Walk until there are `size` points, and return the largest error."""
+        """Walk until there are `size` points, and return the largest error, as `tol` counts it."""
         old, self._size = self._size, size
         self._credits = np.pad(self._credits, ((0, size.replicates - old.replicates), (0, 0)))
         self._add(range(old.replicates), old.points, size.points)
         self._add(range(old.replicates, size.replicates), 0, size.points)
-        if not self._credits.any():
-            return float(size.total * self.cost < _PATIENCE)
-        return float(self.estimate()[0].error.max())
+        shares, variance = self.estimate()
+        patient = size.total * self.cost < _PATIENCE
+        if variance == 0:
+            return float(patient)
+        lenient = self._problem.probabilities and not patient
+        return float(shares.error.max()) * (min(variance / _SLIGHT_VARIANCE, 1) if lenient else 1)
 
     def estimate(self) -> tuple[Estimate, float]:
         """The shares [m], and the variance."""
@@ -228,17 +241,18 @@ class _Walks:
 
     def _add(self, replicates: range, start: int, stop: int) -> None:
         room = max(_GROUP, _CHUNK_ENTRIES // (self.cost * self._problem.m) // _GROUP * _GROUP)
+        group = _GROUP if stop > _ENOUGH_POINTS else _SMALL_GROUP
         for first in range(start, stop, room):
             last = min(first + room, stop)
             for k in range(0, len(replicates), room // (last - first)):
                 chunk = replicates[k : k + room // (last - first)]
-                credits = self._walk(*self._problem.draws(chunk, first, last))
+                credits = self._walk(*self._problem.draws(chunk, first, last), group)
                 self._credits[chunk] += credits.reshape(len(chunk), -1, self._problem.m).sum(axis=1)
 
-    def _walk(self, x: Floats, z: Floats) -> Floats:
+    def _walk(self, x: Floats, z: Floats, group: int) -> Floats:
         """The summed credits [groups, m] of each group of points, averaged over an order and its reverse."""
         problem, m = self._problem, self._problem.m
-        x, z = (values.reshape(-1, _GROUP, values.shape[1]) for values in (x, z))
+        x, z = (values.reshape(-1, group, values.shape[1]) for values in (x, z))
         ranks = self._rng.permuted(np.tile(np.arange(m), (len(x), 1)), axis=1)
         there, back = (problem.conditional.draw(x, _stages(order), z) for order in (ranks, m - 1 - ranks))
         y = problem(np.concatenate([x[:, :, None], there, back[:, :, 1:]], axis=2))
