@@ -1,0 +1,90 @@
+"""Log loss with blank cells: each model of blanks against mean imputation, and `measure_next` against chance.
+
+    python -m benchmarks.missing [--rows 150] [--splits 3]
+
+Cells of the test rows are blanked at random, on every classification table. The last two columns reveal one
+blank in each row, under the default model. The random one is averaged over up to four of the row's blanks.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import pushforward as pf
+from benchmarks.harness import data_folder
+from benchmarks.tabular import Task, read_task
+from pushforward.analysis.budget import measure_next
+from pushforward.methods.sampling.points import Points
+from pushforward.tables.missing import BLANK_MODELS, BlankModel, fit_blanks
+
+BLANK_SHARES = {"1/3": 1 / 3, "1/2": 1 / 2}
+
+_DRAWS = 1024
+_LEAST_PROBABILITY = 1e-6
+_RANDOM_BLANKS = 4
+
+
+def row_losses(
+    net: pf.Network, models: dict[str, BlankModel], task: Task, k: int, blanks: np.ndarray
+) -> dict[str, float]:
+    """The log losses of test row `k` when the cells at `blanks`, which come in random order, are withheld."""
+    complete, default = task.test[k], models[BLANK_MODELS[0]]
+
+    def loss(law: pf.Law) -> float:
+        x = law.from_uniform(Points(law.variates, k).uniform(range(1), 0, _DRAWS)[0])
+        return -np.log(max(net(x)[:, task.test_target[k]].mean(), _LEAST_PROBABILITY))
+
+    def withheld(cells: np.ndarray) -> np.ndarray:
+        return np.where(np.isin(np.arange(len(complete)), cells), np.nan, complete)
+
+    def after_measuring(cell: int) -> float:
+        return loss(default.law(withheld(blanks[blanks != cell])))
+
+    row = withheld(blanks)
+    chosen = measure_next(net, default.law(row), blanks) if len(blanks) else -1
+    return {
+        "complete": loss(pf.Normal(complete, std=0)),
+        "mean imputation": loss(pf.Normal(np.where(np.isnan(row), task.train.mean(axis=0), row), std=0)),
+        **{kind: loss(model.law(row)) for kind, model in models.items()},
+        "then a random blank": float(
+            np.mean([after_measuring(j) for j in blanks[:_RANDOM_BLANKS].tolist() or [-1]])
+        ),
+        "then measure_next": after_measuring(chosen),
+    }
+
+
+def losses(paths: list[Path], rows: int, splits: int) -> pd.DataFrame:
+    """The mean log loss of each treatment, by share of blanks and table."""
+    records = []
+    for path in paths:
+        for seed in range(splits):
+            task, rng = read_task(path, rows, seed), np.random.default_rng(seed)
+            if not task.classifies:
+                break
+            net = pf.load(task.fit((32, 32), seed))
+            models = {kind: fit_blanks(task.train, task.names, kind=kind, seed=seed) for kind in BLANK_MODELS}
+            for label, share in BLANK_SHARES.items():
+                for k in range(len(task.test)):
+                    blanks = rng.permutation(np.flatnonzero(rng.random(len(task.names)) < share))
+                    records.append(
+                        {"blank": label, "table": path.stem, **row_losses(net, models, task, k, blanks)}
+                    )
+    return pd.DataFrame(records).groupby(["blank", "table"], sort=False).mean()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=150, help="test rows of each table, at most")
+    parser.add_argument("--splits", type=int, default=3, help="random splits of each table")
+    options = parser.parse_args()
+    table = losses(sorted((data_folder() / "tabular").glob("*.csv")), options.rows, options.splits)
+    print("| blank | table | " + " | ".join(table.columns) + " |\n|" + " --- |" * (2 + len(table.columns)))
+    for label in BLANK_SHARES:
+        for name, row in [*table.loc[label].iterrows(), ("**mean**", table.loc[label].mean())]:
+            print(f"| {label} | {name} | " + " | ".join(f"{value:.3f}" for value in row) + " |")
+
+
+if __name__ == "__main__":
+    main()
