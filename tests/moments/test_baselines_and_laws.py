@@ -64,7 +64,7 @@ def test_a_mixture_goes_through_component_by_component(method):
 def test_the_difference_of_perfectly_correlated_inputs_has_no_spread(method, after):
     y = pf.propagate(chain(2, dense([1, -1]), *after), pf.Normal([0, 0], cov=np.full((2, 2), 0.3)), method)
     assert y.std()[0] == 0
-    assert y[0].interval() == pytest.approx((0, 0), abs=1e-90)
+    assert y[0].interval() == (0, 0)
 
 
 def test_only_linearization_misses_a_relu_that_is_just_off():

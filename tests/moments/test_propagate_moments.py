@@ -101,6 +101,7 @@ def test_extremes_in_single_precision(method, op, centre, variance):
     gradients = torch.autograd.grad(mean[0, 0] + cov[0, 0, 0] + cov[0, 1, 1], inputs)
     assert all(tensor.isfinite().all() for tensor in (mean, cov, *gradients))
     assert (cov[0].diagonal() >= 0).all()
+    assert op is not RELU or (mean >= 0).all()
     if isinstance(op, ops.Softmax) and not op.log:
         assert ((mean >= 0) & (mean <= 1)).all()
 

@@ -131,17 +131,23 @@ def _with_leak(op: ops.Rectifier, mean: Tensor, clipped: list[Tensor]) -> list[T
 
 
 def _clip(low: float, high: float, mean: Tensor, std: Tensor, order: int) -> list[Tensor]:
+    # Without the floor of `positive_std`, a unit at a kink with no spread has exactly the kink's value.
+    inverse, std = std.reciprocal(), std - positive_std(std.new_zeros(()))
     if (low, high) == (0, math.inf):
-        found = _ramp_derivatives(mean, std, std.reciprocal(), order)
+        found = _ramp_derivatives(mean, std, inverse, order)
     else:
-        found = [c.to(mean) for c in _clip_derivatives(low, high, mean.double(), std.double(), order)]
+        doubles = mean.double(), std.double(), inverse.double()
+        found = [c.to(mean) for c in _clip_derivatives(low, high, *doubles, order)]
+    found[0] = found[0].clamp(min=0) if low == 0 else found[0]
     return [c * (k * (k - 1)) ** -0.5 if k > 1 else c for k, c in enumerate(found[: order + 1])]
 
 
-def _clip_derivatives(low: float, high: float, mean: Tensor, std: Tensor, order: int) -> list[Tensor]:
+def _clip_derivatives(
+    low: float, high: float, mean: Tensor, std: Tensor, inverse: Tensor, order: int
+) -> list[Tensor]:
     """As `_ramp_derivatives` for clip(x, low, high), summed so that a distant bound costs no precision."""
     value, inside = torch.zeros_like(mean), torch.ones_like(mean)
-    higher, inverse = [value] * (order - 1), std.reciprocal()
+    higher = [value] * (order - 1)
     for bound, side in ((low, -1), (high, 1)):
         if math.isfinite(bound):
             _, beyond, *others = _ramp_derivatives(side * (mean - bound), std, inverse, order)
