@@ -27,6 +27,8 @@ def settled(event: Event) -> bool | None:
     except UnsupportedError:
         return None
     middles, radii = np.array(extents)[:, :, event.output].T
+    # Round-off must not move a point mass at the end of the range to the other side of the level.
+    radii += 1e-12 * (abs(middles) + radii)
     if (event.sign * middles + radii <= event.level).all():
         return False
     return True if (event.sign * middles - radii > event.level).all() else None

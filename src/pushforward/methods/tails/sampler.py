@@ -223,7 +223,7 @@ def _highest(old: list[Floats], new: list[Floats], room: int) -> tuple[list[Floa
 def _batches(
     dimension: int, count: int, rows: int, rng: np.random.Generator
 ) -> Iterator[tuple[range, Floats]]:
-    """Fresh Sobol replicates of `count` points in all, in pieces of at most `rows`: whose they are, and normal variates."""
+    """Fresh Sobol replicates of `count` normal points in all, at most `rows` at a time, with whose they are."""
     points, each = Points(dimension, int(rng.integers(2**62))), count // REPLICATES
     together = max(1, rows // each)
     for first in range(0, REPLICATES, together):

@@ -1,0 +1,193 @@
+"""`probability` against closed forms, on events built to mislead a search."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+import pushforward as pf
+from pushforward.graph import ops
+from pushforward.graph.network import Network, Node, Outputs
+from tests.networks import RELU, chain, dense, random_mlp
+
+sf = stats.norm.sf
+ABS = ops.Rectifier(leak=-1.0)
+
+
+def standard(d):
+    return pf.Normal(np.zeros(d), std=1)
+
+
+def black_box(function, d, rotated=False):
+    """A model without gradients. A rotation hides its structure from the axes."""
+    turn = stats.ortho_group.rvs(d, random_state=1) if rotated else np.eye(d)
+    op = ops.Foreign(lambda x: torch.from_numpy(function(x.numpy() @ turn))[:, None], ("Opaque",))
+    return Network((Node("x", ops.Input(), (), (d,)), Node("y", op, (0,), (1,))), Outputs(1))
+
+
+def rotated(function, d):
+    return black_box(function, d, rotated=True), standard(d)
+
+
+def summed(law):
+    return black_box(lambda x: x.sum(axis=1), law.size), law
+
+
+def unit_sum(d):
+    return dense(np.full(d, d**-0.5))
+
+
+CENTRES = np.random.default_rng(0).normal(size=(30, 4))
+EVENTS = {
+    "both sides, no gradient at the mean": lambda: (chain(10, unit_sum(10), ABS), standard(10), 7, 2 * sf(7)),
+    "both sides of many inputs": lambda: (chain(200, unit_sum(200), ABS), standard(200), 6, 2 * sf(6)),
+    "sixteen regions": lambda: (*rotated(lambda x: abs(x).max(axis=1), 8), 6, 16 * sf(6)),
+    "the gradient points elsewhere": lambda: (
+        *rotated(lambda x: np.maximum(0.01 * (x[:, 0] - 7), 20 * (x[:, 1] - 5.8)), 10),
+        0,
+        sf(7) + sf(5.8),
+    ),
+    "a step": lambda: (*rotated(lambda x: 1.0 * (x[:, 0] > 5), 10), 0.5, sf(5)),
+    "every direction": lambda: (*rotated(lambda x: (x**2).sum(axis=1), 4), stats.chi2(4).isf(1e-9), 1e-9),
+    "a wedge and a half-space": lambda: (
+        *rotated(lambda x: np.maximum(x[:, 0] - 6, x[:, 1:3].min(axis=1) - 4), 6),
+        0,
+        sf(6) + sf(4) ** 2,
+    ),
+    "an island": lambda: (
+        black_box(lambda x: -np.linalg.norm(x - 2, axis=1), 5),
+        standard(5),
+        -0.3,
+        stats.ncx2(5, 20).cdf(0.09),
+    ),
+    "the corner of a box": lambda: (*summed(pf.Uniform(np.zeros(7), 1)), 6.8, 0.2**7 / math.factorial(7)),
+    "exponentials": lambda: (*summed(pf.Joint([stats.expon()] * 4)), stats.gamma(4).isf(1e-12), 1e-12),
+    "a rare component": lambda: (
+        *summed(pf.Mixture([standard(4), pf.Normal(np.full(4, 3), 1)], [1, 1e-8])),
+        12,
+        sf(6) + 0.5e-8,
+    ),
+    "a mixture": lambda: (
+        *summed(pf.GaussianMixture(CENTRES, np.eye(4) / 4)),
+        9,
+        sf(9 - CENTRES.sum(axis=1)).mean(),
+    ),
+    "a density": lambda: (
+        *summed(pf.Density(lambda x: np.exp(-(x**2).sum(axis=1) / 2), [-9, -9], [9, 9])),
+        6 * 2**0.5,
+        sf(6),
+    ),
+    "smooth": lambda: (chain(6, unit_sum(6), ops.Smooth("tanh")), standard(6), math.tanh(4.5), sf(4.5)),
+    "unlikely": lambda: (chain(10, unit_sum(10)), standard(10), 2, sf(2)),
+    "likely": lambda: (chain(10, unit_sum(10)), standard(10), -0.5, sf(-0.5)),
+}
+
+
+@pytest.mark.parametrize("name", EVENTS)
+def test_the_probability_is_found(name):
+    net, law, limit, truth = EVENTS[name]()
+    p = pf.probability(net, law, above=limit)
+    assert p.converged
+    assert p.error <= 0.1 * p.value
+    assert abs(p.value - truth) <= min(2 * p.error, 0.1 * truth)
+
+
+def test_stated_errors_hold_against_exact_regions():
+    held = []
+    for seed in range(10):
+        net = random_mlp([2, 16, 16, 1], seed=seed)
+        exact = pf.propagate(net, standard(2), method="plt", tol=1e-13)[0]
+        limit = exact.ppf(1 - 1e-8)
+        opaque = black_box(lambda x, net=net: net(x)[:, 0], 2)
+        for draw in range(4):
+            p = pf.probability(opaque, standard(2), above=limit, seed=draw)
+            held.append(abs(p.value - exact.sf(limit)) <= p.error)
+    assert np.mean(held) >= 0.85
+
+
+def test_a_tight_tolerance_is_reached():
+    p = pf.probability(chain(5, unit_sum(5)), standard(5), below=-6, rtol=0.005)
+    assert abs(p.value - sf(6)) <= 0.005 * sf(6)
+    assert p.error <= 0.005 * p.value
+
+
+@pytest.mark.parametrize("limit", [4.8916, 7.13])
+def test_one_input_is_exact_on_both_sides(limit):
+    p = pf.probability(chain(1, ABS), standard(1), above=limit)
+    assert p.info.kind == "exact"
+    assert abs(p.value - 2 * sf(limit)) <= p.error <= 0.1 * p.value
+
+
+@pytest.mark.parametrize("d", [1, 12])
+def test_certain_and_impossible_events_need_no_sampling(d):
+    line, capped = chain(d, unit_sum(d)), chain(d, unit_sum(d), ops.Rectifier(-math.inf, 1.0))
+    for net, limit, truth in [(line, -1000, 1), (capped, 2, 0), (line, math.inf, 0), (line, -math.inf, 1)]:
+        above, below = (pf.probability(net, standard(d), **{side: limit}) for side in ("above", "below"))
+        assert (above.value, below.value) == (truth, 1 - truth)
+        assert above.info.kind == "exact"
+        assert above.error <= 1e-13
+
+
+@pytest.mark.parametrize("d", [1, 12])
+def test_a_point_mass_at_the_limit_counts_as_below(d):
+    net = chain(d, dense(np.full(d, d**-0.5), 0.3), RELU, dense(0.7, 0.1))
+    assert pf.probability(net, standard(d), below=0.1, rtol=0.02).value == pytest.approx(sf(0.3), rel=0.03)
+
+
+def test_known_inputs_give_zero_or_one():
+    law = pf.Normal([2.0], std=0)
+    assert pf.probability(chain(1, RELU), law, above=2).value == 0
+    assert pf.probability(chain(1, RELU), law, below=2).value == 1
+
+
+def test_far_past_the_floor_there_is_a_small_bound():
+    for law, limit in [(standard(6), 40), (standard(6), 4000), (pf.Uniform(np.zeros(6), 1), 6.5)]:
+        p = pf.probability(*summed(law), above=limit)
+        assert p.converged
+        assert 0 < p.error <= p.value + p.error <= 1e-13
+
+
+def test_a_needle_that_is_not_found_is_bounded_and_reported():
+    net, law = rotated(lambda x: 1.0 * (abs(x[:, 0] - 1) < 1e-8), 5)
+    with pytest.warns(pf.ConvergenceWarning, match="no point of the event"):
+        p = pf.probability(net, law, above=0.5)
+    assert not p.converged
+    assert p.value + p.error >= 2e-8 * stats.norm.pdf(1)
+
+
+def test_the_work_limit_is_reported():
+    with pytest.warns(pf.ConvergenceWarning, match="work limit"):
+        p = pf.probability(chain(8, unit_sum(8)), standard(8), above=5, rtol=1e-4, max_evaluations=30_000)
+    assert not p.converged
+    assert p.info.work["evaluations"] <= 30_000
+    assert abs(p.value - sf(5)) <= 2 * p.error
+
+
+def test_the_seed_decides_the_result():
+    net = random_mlp([6, 8, 2])
+    a, b, c = (pf.probability(net, standard(6), above=8, output=1, seed=seed).value for seed in (1, 1, 2))
+    assert a == b != c
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "either above or below"),
+        ({"above": 1, "below": 0}, "either above or below"),
+        ({"above": math.nan}, "above must be one number"),
+        ({"below": [1, 2]}, "below must be one number"),
+        ({"above": 1, "rtol": 0}, "rtol must"),
+        ({"above": 1, "output": 1}, "no output 1"),
+        ({"above": 1, "max_evaluations": 5}, "max_evaluations must"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, message):
+    with pytest.raises(pf.PushforwardError, match=message):
+        pf.probability(chain(1, RELU), standard(1), **arguments)
+
+
+def test_a_model_that_gives_nan_is_refused():
+    with pytest.raises(pf.PushforwardError, match="NaN"):
+        pf.probability(black_box(lambda x: np.where(x[:, 0] > 0, x[:, 0], np.nan), 1), standard(1), above=3)
