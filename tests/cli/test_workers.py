@@ -34,8 +34,16 @@ def kill_after_the_first_chunk(monkeypatch, process_id):
     return killed
 
 
-def test_the_answers_do_not_depend_on_the_chunks(cli, alone):
-    assert cli(RUN) == alone
+@pytest.mark.parametrize("method", ["auto", "sobol"])
+def test_the_answers_do_not_depend_on_the_chunks(cli, folder, linear_model, monkeypatch, method):
+    linear_model("model.onnx", [[1, 2, 3, 4]], then="Relu")
+    (folder / "rows.csv").write_text(
+        "a,b,c,d\n" + "".join(f"{k},1,0,{k % 5 or 'x'}\n" for k in range(-9, 20))
+    )
+    words = f"{RUN} --std c=1 --std d=1 --method {method}"
+    usual = cli(words)
+    monkeypatch.setattr(Job, "chunk_rows", 3)
+    assert cli(words) == usual
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")

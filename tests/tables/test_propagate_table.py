@@ -167,6 +167,29 @@ def test_a_batch_of_moments_equals_its_rows_one_by_one(method, classes):
     assert result.filter(like="error").isna().all(axis=None)
 
 
+def test_sampling_rows_together_holds_its_errors():
+    net = chain(5, dense(np.full(5, 5**-0.5)), ops.Smooth("exp"))
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 5)), columns=list("abcde"))
+    law, held = stats.lognorm(0.3, scale=np.exp(table.sum(axis=1) / 5**0.5)), []
+    for seed in range(4):
+        result = pf.propagate_table(net, table, dict.fromkeys(table, 0.3), above=1, tol=0.01, seed=seed)
+        moments = (result[["mean", "std"]].to_numpy().T - [law.mean(), law.std()]) / law.std()
+        ends = law.cdf(result[["lower", "upper"]].T) - [[0.025], [0.975]]
+        held += [abs(np.vstack([moments, ends])).max(axis=0) <= result["error"]]
+        held += [abs(result["p_above"] - law.sf(1)) <= result["p_above_error"] + 1e-12]
+        assert (result["error"] <= 0.01).all()
+    assert np.mean(held) >= 0.9
+
+
+@pytest.mark.parametrize("method", ["auto", "ptpe"])
+def test_an_absurd_row_costs_only_itself(method):
+    net, table = random_mlp([4, 8, 1]), pd.DataFrame(1.0, range(3), list("abcd"))
+    table["a_std"] = [1, 1e308, 1]
+    result = pf.propagate_table(net, table, dict.fromkeys("bcd", 1), method=method, tol=0.02)
+    assert [status.partition(":")[0] for status in result["status"]] == ["ok", "error", "ok"]
+    assert result["mean"][0] == pytest.approx(result["mean"][2])
+
+
 def test_separate_sigmoids_are_not_mistaken_for_a_softmax():
     row = one_row(chain(2, ops.Smooth("sigmoid")), {"a": 2, "b": 3})
     assert row[["p_0", "p_1"]].tolist() == pytest.approx(expit([2, 3]))
@@ -201,14 +224,15 @@ def test_a_pipeline_with_categories_gives_its_own_probabilities():
     train = pd.DataFrame(
         {"size": rng.normal(size=200), "alloy": rng.choice(["None", "steel"], 200, p=[0.3, 0.7])}
     )
+    train["note"] = "dropped by the pipeline"
     columns = make_column_transformer((StandardScaler(), ["size"]), (OneHotEncoder(), ["alloy"]))
     model = make_pipeline(
         columns, MLPClassifier(hidden_layer_sizes=(4,), max_iter=30, learning_rate_init=0.1, random_state=0)
     )
     model.fit(train, np.where(train["alloy"] == "steel", "pass", "fail"))
-    table = pd.DataFrame({"size": 0.0, "alloy": ["None", " Steel", None, "brass"]})
+    table = pd.DataFrame({"size": 0.0, "alloy": ["None", " Steel", None, "brass"], "note": "text"})
     result = pf.propagate_table(model, table, train=train)
-    known = model.predict_proba(pd.DataFrame({"size": 0.0, "alloy": ["None", "steel"]}))
+    known = model.predict_proba(pd.DataFrame({"size": 0.0, "alloy": ["None", "steel"], "note": ""}))
     assert result[["p_fail", "p_pass"]][:2].to_numpy() == pytest.approx(known)
     assert result["p_pass"][2] == pytest.approx(known[:, 1] @ [0.3, 0.7], abs=0.1)
     assert "'brass' is not one of the model's categories" in result["status"][3]

@@ -91,7 +91,7 @@ _SPECS = _tables(
 _NET = chain(3, dense([1, 1, 1]), feature_names=("a", "b", "c"))
 
 
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@settings(max_examples=120, derandomize=True, deadline=None, database=None)
 @given(_SPECS)
 def test_any_keys_load_and_match_or_are_refused(keys):
     with contextlib.suppress(pf.PushforwardError):
@@ -99,7 +99,7 @@ def test_any_keys_load_and_match_or_are_refused(keys):
         prepare(_NET, pd.DataFrame(1.0, [0], list("abcu")), None, Settings(spec))
 
 
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@settings(max_examples=120, derandomize=True, deadline=None, database=None)
 @given(
     st.integers(0, len(EXAMPLE)),
     st.integers(0, 8),

@@ -44,5 +44,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="pushforward")
     except (PushforwardError, OSError) as refusal:
-        tell(f"error: {refusal}")
+        tell(f"error: {refusal}", refusal)
         sys.exit(REFUSED)

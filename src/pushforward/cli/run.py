@@ -11,10 +11,8 @@ from pushforward import methods
 from pushforward.cli import options as shared
 from pushforward.cli.options import FILES, QUESTIONS, WORK
 from pushforward.cli.terminal import BAD_ROWS, INTERRUPTED, print_table, tell
-from pushforward.errors import PushforwardError
 
 if TYPE_CHECKING:
-    from pushforward.tables.files import Files
     from pushforward.tables.writing import Answered
 
 # A longer table is printed as CSV even on a terminal.
@@ -123,20 +121,12 @@ def run(
             counted = tally(answered.answers())
             if output is None:
                 _print(answered, readable=sys.stdout.isatty() and counted.statuses.total() <= _READABLE_ROWS)
-    except KeyboardInterrupt:
-        tell(f"Interrupted.{_how_to_resume(files)}")
+    except KeyboardInterrupt as stop:
+        tell("Interrupted.", stop)
         raise typer.Exit(INTERRUPTED) from None
-    except PushforwardError as cause:
-        raise PushforwardError(f"{cause}{'' if resume else _how_to_resume(files)}") from None
     if trouble := counted.trouble():
         tell(trouble)
         raise typer.Exit(BAD_ROWS)
-
-
-def _how_to_resume(files: "Files") -> str:
-    if files.checkpoint is None or not files.checkpoint.exists():
-        return ""
-    return f" The rows finished so far are in {files.checkpoint}: add --resume to continue."
 
 
 def _print(answered: "Answered", readable: bool) -> None:
@@ -145,6 +135,7 @@ def _print(answered: "Answered", readable: bool) -> None:
 
     if not readable:
         write(answered, sys.stdout.buffer, "csv")
+        sys.stdout.flush()
         return
     job, own = answered.job, label_columns(answered.job)
     pairs = list(enumerate(answered.pairs(), 1))

@@ -15,8 +15,9 @@ REFUSED, BAD_ROWS, INTERRUPTED = 1, 3, 130
 _GAP = 2
 
 
-def tell(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+def tell(message: str, cause: BaseException | None = None) -> None:
+    """Print one line on standard error: the message, and any notes on its cause."""
+    print(printable(" ".join([message, *getattr(cause, "__notes__", [])])), file=sys.stderr)
 
 
 def printable(text: str) -> str:

@@ -20,6 +20,9 @@ from pushforward.tables.questions import Regression
 
 OK, NOT_CONVERGED, ERROR = "ok", "not converged", "error"
 
+# An absurd row can break a numerical routine in ways that no check foresaw. That must not cost the others.
+_ROW_FAULTS = (PushforwardError, ArithmeticError, ValueError, RuntimeError)
+
 
 class Draft(NamedTuple):
     """A row's numbers so far, the method that gave them, and in what they fall short of the tolerance."""
@@ -32,7 +35,7 @@ class Draft(NamedTuple):
 def answer_chunk(job: Job, chunk: Chunk) -> pa.RecordBatch:
     """One row of `job.schema` for each row of the chunk."""
     readings: dict[int, Reading] = {}
-    faults: dict[int, PushforwardError] = {}
+    faults: dict[int, Exception] = {}
     for position, row in enumerate(chunk.rows):
         try:
             readings[position] = job.read(row)
@@ -40,12 +43,13 @@ def answer_chunk(job: Job, chunk: Chunk) -> pa.RecordBatch:
             faults[position] = fault
     numbers = np.full((len(chunk.rows), len(job.number_columns)), np.nan)
     texts = {name: [""] * len(chunk.rows) for name in ("measure_next", "method", "status")}
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    # Shortfalls and overflows are reported by row, in `status`.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), np.errstate(all="ignore"):
         drafts = _draft_together(job, readings)
         for position, reading in readings.items():
             try:
                 draft, texts["measure_next"][position] = _finish(job, reading, drafts.get(position))
-            except PushforwardError as fault:
+            except _ROW_FAULTS as fault:
                 faults[position] = fault
                 continue
             numbers[position], texts["method"][position] = draft.numbers, draft.method
@@ -56,7 +60,8 @@ def answer_chunk(job: Job, chunk: Chunk) -> pa.RecordBatch:
     if chunk.start == 0 and readings and all(isinstance(faults.get(k), UnsupportedError) for k in readings):
         raise faults[min(readings)]
     for position, cause in faults.items():
-        texts["status"][position] = f"{ERROR}: row {chunk.start + position + 1}, {cause}"
+        reason = cause if isinstance(cause, PushforwardError) else f"the computation failed: {cause!r}"
+        texts["status"][position] = f"{ERROR}: row {chunk.start + position + 1}, {reason}"
     columns = [pa.array(column, mask=np.isnan(column)) for column in numbers.T]
     return pa.record_batch(columns + [texts[name] for name in job.text_columns], schema=job.schema)
 
@@ -72,8 +77,7 @@ def _draft_together(job: Job, readings: dict[int, Reading]) -> dict[int, Draft]:
 
         def batch(rows: list[Reading]) -> Floats:
             mean, std = (np.array(part) for part in zip(*rows, strict=True))
-            with np.errstate(over="ignore", invalid="ignore"):
-                cov = std**2 if job.noise.correlation is None else job.noise.cov(std)
+            cov = std**2 if job.noise.correlation is None else job.noise.cov(std)
             return by_moments(question, mean, cov, settings.method)
 
     elif (
@@ -96,7 +100,7 @@ def _draft_together(job: Job, readings: dict[int, Reading]) -> dict[int, Draft]:
 
 def _around_faults(batch: Callable[[list[Reading]], Floats], rows: list[Reading]) -> list[list[float]]:
     """The batch's answers, halving it until a row that it refuses stands alone, to be explained later."""
-    with suppress(PushforwardError):
+    with suppress(*_ROW_FAULTS):
         return batch(rows).tolist()
     if len(rows) == 1:
         return [[math.nan]]

@@ -13,6 +13,11 @@ VERSION = 1
 SUFFIX = ".checkpoint"
 
 _APPLICATION_ID = int.from_bytes(b"pfck")
+_REMEDIES = {
+    "SQLITE_BUSY": "Another run is writing the same output; wait for it.",
+    "SQLITE_NOTADB": "Delete or move that file.",
+    "SQLITE_CORRUPT": "Delete that file to start again.",
+}
 
 
 class Checkpoint:
@@ -20,12 +25,10 @@ class Checkpoint:
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._db = connection
+        self.rows: int = connection.execute("SELECT coalesce(sum(rows), 0) FROM answers").fetchone()[0]
 
     def starts(self) -> set[int]:
         return {start for (start,) in self._db.execute("SELECT start FROM answers")}
-
-    def row_count(self) -> int:
-        return self._db.execute("SELECT coalesce(sum(rows), 0) FROM answers").fetchone()[0]
 
     def add(self, start: int, answers: pa.RecordBatch) -> None:
         stream = pa.BufferOutputStream()
@@ -34,10 +37,12 @@ class Checkpoint:
         with self._db:
             record = start, len(answers), stream.getvalue().to_pybytes()
             self._db.execute("INSERT INTO answers VALUES (?, ?, ?)", record)
+        self.rows += len(answers)
 
     def clear(self) -> None:
         with self._db:
             self._db.execute("DELETE FROM answers")
+        self.rows = 0
 
     def answers(self) -> Iterator[pa.RecordBatch]:
         """All of them, in the order of the rows."""
@@ -46,36 +51,41 @@ class Checkpoint:
 
 
 @contextmanager
-def open_checkpoint(path: Path, inputs: Mapping[str, str], resume: bool) -> Iterator[Checkpoint]:
+def open_checkpoint(
+    path: Path, inputs: Mapping[str, str], resume: bool, temporary: bool
+) -> Iterator[Checkpoint]:
     """The checkpoint of the run whose `inputs` have these digests, locked against other runs.
 
     One of another run is refused if `resume`, and otherwise emptied. The file is removed when the block
-    succeeds, or fails with nothing in it.
+    succeeds, or fails with nothing in it. Otherwise, unless it is `temporary`, a note on the exception says
+    how to go on.
     """
-    keep = True
+    checkpoint = None
     try:
-        with closing(sqlite3.connect(path, timeout=0)) as db:
+        with _explaining(path), closing(sqlite3.connect(path, timeout=0)) as db:
             _adopt(db, path, inputs, resume)
             checkpoint = Checkpoint(db)
-            try:
-                yield checkpoint
-            except BaseException:
-                keep = checkpoint.row_count() > 0
-                raise
-            keep = False
+            yield checkpoint
+    except BaseException as stop:
+        if checkpoint and checkpoint.rows == 0:
+            path.unlink()
+        elif checkpoint and not temporary:
+            stop.add_note(
+                f"The {checkpoint.rows:,} finished rows are kept in {path}: add --resume to continue."
+            )
+        raise
+    path.unlink()
+
+
+@contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
     except sqlite3.Error as cause:
-        remedies = {
-            "SQLITE_BUSY": "Another run is writing the same output; wait for it.",
-            "SQLITE_NOTADB": "Delete or move that file.",
-            "SQLITE_CORRUPT": "Delete that file to start again.",
-        }
-        remedy = remedies.get(
+        remedy = _REMEDIES.get(
             cause.sqlite_errorname, "Check that the folder is writable and the disk has room."
         )
         raise TableError(f"Cannot use the checkpoint {path}: {cause}. {remedy}") from None
-    finally:
-        if not keep:
-            path.unlink(missing_ok=True)
 
 
 def _adopt(db: sqlite3.Connection, path: Path, inputs: Mapping[str, str], resume: bool) -> None:

@@ -2,20 +2,19 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from pushforward.arrays import Floats
 from pushforward.errors import TableError
+from pushforward.graph import ops
+from pushforward.graph.network import Network
 from pushforward.tables.cells import Labels, Notation
 from pushforward.tables.names import Names, folded, listed, suggestion
 from pushforward.tables.reading import Dialect, Row, Table, open_table
 from pushforward.tables.spec import Spec
-
-if TYPE_CHECKING:
-    from pushforward.graph.network import Network
 
 STD_SUFFIX = "_std"
 
@@ -27,20 +26,27 @@ class Features:
     Attributes:
         columns: The position of each in the table.
         labels: The categories of those that have any, by input.
+        ignored: Those that the model drops, as a pipeline does an id column. Their cells are never read.
     """
 
     names: tuple[str, ...]
     columns: tuple[int, ...]
     labels: Mapping[int, Labels]
+    ignored: frozenset[int]
 
     @property
     def numeric_columns(self) -> list[int]:
-        return [column for k, column in enumerate(self.columns) if k not in self.labels]
+        return [
+            column for k, column in enumerate(self.columns) if k not in self.labels and k not in self.ignored
+        ]
 
     def read(self, row: Row, notation: Notation) -> list[float]:
         """One row's values, NaN where a cell is blank."""
         values = []
         for k, column in enumerate(self.columns):
+            if k in self.ignored:
+                values.append(0.0)
+                continue
             try:
                 value = (
                     self.labels[k].code(row[column], notation)
@@ -55,7 +61,7 @@ class Features:
         return values
 
 
-def feature_names(net: "Network", spec: Spec) -> tuple[str, ...] | None:
+def feature_names(net: Network, spec: Spec) -> tuple[str, ...] | None:
     """The names that the user or else the model gives the inputs."""
     if spec.features is None:
         return net.feature_names
@@ -75,7 +81,7 @@ def feature_names(net: "Network", spec: Spec) -> tuple[str, ...] | None:
     return spec.features
 
 
-def match_features(net: "Network", spec: Spec, table: Table) -> Features:
+def match_features(net: Network, spec: Spec, table: Table) -> Features:
     """Match by name where there are names, else by order."""
     names = feature_names(net, spec)
     if names is None:
@@ -90,7 +96,7 @@ def match_features(net: "Network", spec: Spec, table: Table) -> Features:
     else:
         columns = _columns_named(names, table, "Rename the columns, or list them with --features A,B,...")
     labels = {k: Labels(categories) for k, categories in net.categories.items()}
-    return Features(names, tuple(columns), labels)
+    return Features(names, tuple(columns), labels, _ignored_inputs(net))
 
 
 def reading_columns(header: Sequence[str], spec: Spec) -> list[int]:
@@ -104,7 +110,7 @@ def read_training(source: Any, features: Features, dialect: Dialect) -> Floats:
     """The features [rows, inputs] of a training table, matched by name. NaN stands for a blank."""
     table = open_table(source, dialect, features.names)
     columns = _columns_named(features.names, table, "The training table needs every feature, by name.")
-    own = Features(features.names, tuple(columns), features.labels)
+    own = replace(features, columns=tuple(columns))
     notation = table.notation(own.numeric_columns, dialect.decimal)
     rows = []
     for number, row in enumerate(table.rows(), 1):
@@ -112,7 +118,7 @@ def read_training(source: Any, features: Features, dialect: Dialect) -> Floats:
             refuse_stray_cells(row, len(table.header))
             rows.append(np.array(own.read(row, notation)))
         except TableError as cause:
-            raise TableError(f"In the training table {table.name}, row {number}, {cause}.") from None
+            raise TableError(f"Cannot train on {table.name}: row {number}, {cause}.") from None
     return np.reshape(rows, (-1, len(columns)))
 
 
@@ -123,6 +129,15 @@ def refuse_stray_cells(row: Row, width: int) -> None:
             f"past the last column: {listed(row[width:])}; put quotation marks round any cell that holds "
             "the delimiter"
         )
+
+
+def _ignored_inputs(net: Network) -> frozenset[int]:
+    ignored = set(range(net.input_size))
+    for op in [node.op for node in net.nodes if 0 in node.inputs] or [ops.Input()]:
+        if not isinstance(op, ops.Gather):
+            return frozenset()
+        ignored -= set(op.index.flatten().tolist())
+    return frozenset(ignored)
 
 
 def _columns_named(names: Sequence[str], table: Table, remedy: str) -> list[int]:

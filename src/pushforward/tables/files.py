@@ -3,7 +3,7 @@
 import hashlib
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,11 +65,16 @@ def run_files(job: Job, table: Table, files: Files, workers: Workers, resume: bo
         check_fits(output_format(files.output), [*table.header, *job.added_header], total)
     with ExitStack() as stack:
         path = files.checkpoint or Path(stack.enter_context(tempfile.TemporaryDirectory())) / SUFFIX
-        checkpoint = stack.enter_context(open_checkpoint(path, inputs, resume))
+        checkpoint = stack.enter_context(
+            open_checkpoint(path, inputs, resume, temporary=files.output is None)
+        )
         finished = checkpoint.starts()
         pending = (chunk for chunk in job.chunks(table) if chunk.start not in finished)
-        with Progress("rows", total - checkpoint.row_count()) as bar:
-            for start, answers in workers.answer(job, pending):
+        with (
+            Progress("rows", total - checkpoint.rows) as bar,
+            closing(workers.answer(job, pending)) as results,
+        ):
+            for start, answers in results:
                 checkpoint.add(start, answers)
                 bar.advance(len(answers))
         if _digest(files.rows) != inputs["table"]:

@@ -103,18 +103,19 @@ class Job:
     @cached_property
     def added_header(self) -> list[str]:
         """The names of the answers in the output, where the table's own columns keep theirs."""
-        taken, names = {name.casefold() for name in self.header}, []
+        taken, names = set(self.header), []
         for name in self.schema.names:
-            while name.casefold() in taken:
+            while name in taken:
                 name = f"result_{name}"
-            taken.add(name.casefold())
+            taken.add(name)
             names.append(name)
         return names
 
     @property
     def varying(self) -> list[int]:
         """The inputs that can be uncertain in some row."""
-        return list(range(len(self.features.names)) if self.blank_model else self.noise.sources)
+        inputs = range(len(self.features.names)) if self.blank_model else self.noise.sources
+        return [k for k in inputs if k not in self.features.ignored]
 
     @cached_property
     def batches_moments(self) -> bool:

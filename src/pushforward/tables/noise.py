@@ -105,11 +105,11 @@ class Noise:
 def match_noise(spec: Spec, features: Features, table: Table) -> Noise:
     inputs, header = Names(features.names, "feature"), Names(table.header, "column")
     given = {inputs.require(name, "to give an uncertainty"): entry for name, entry in spec.columns.items()}
-    sources = {}
+    sources, readings = {}, set(features.columns)
     for k, name in enumerate(features.names):
         own = header.find(name + STD_SUFFIX)
-        source = _source(name, given.get(k), None if own in features.columns else own, header)
-        if source is None:
+        source = _source(name, given.get(k), None if own in readings else own, header)
+        if source is None or k in features.ignored:
             continue
         if k in features.labels:
             raise TableError(

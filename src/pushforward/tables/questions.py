@@ -9,7 +9,7 @@ import numpy as np
 
 from pushforward.analysis.probability import probability
 from pushforward.arrays import Floats
-from pushforward.errors import TableError
+from pushforward.errors import ModelError, TableError
 from pushforward.graph import ops
 from pushforward.graph.network import Network
 from pushforward.graph.passes import classifier_head, without_head
@@ -74,6 +74,8 @@ class Regression:
                 marginal.estimate_std(),
                 marginal.quantiles(self.levels),
             )
+            if not np.isfinite([mean.value, std.value]).all():
+                raise ModelError("the output overflows; check the units of the readings and uncertainties")
             numbers += [float(mean.value), float(std.value), *ends]
             for side, value in limits:
                 estimate = marginal.estimate_sf if side == "above" else marginal.estimate_cdf

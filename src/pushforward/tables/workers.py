@@ -1,10 +1,11 @@
 """Answering chunks here, in joblib's processes or on a Dask cluster, with the same results."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import TypeAlias
 
 import pyarrow as pa
 import torch
@@ -13,6 +14,9 @@ from threadpoolctl import ThreadpoolController
 from pushforward.errors import ArgumentError, PushforwardError
 from pushforward.tables.answers import answer_chunk
 from pushforward.tables.job import Chunk, Job
+
+# The start of each chunk, and its answers.
+Results: TypeAlias = Generator[tuple[int, pa.RecordBatch], None, None]
 
 _CONNECT_SECONDS = 10
 _FIRST_WORKER_SECONDS = 60
@@ -35,8 +39,8 @@ class Workers:
         if self.scheduler is not None and self.jobs != 1:
             raise ArgumentError("Give either jobs or a scheduler: a cluster has its own number of workers.")
 
-    def answer(self, job: Job, chunks: Iterable[Chunk]) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """Each chunk's start and answers, as they finish. Only a few chunks are read ahead."""
+    def answer(self, job: Job, chunks: Iterable[Chunk]) -> Results:
+        """The chunks' answers, as they finish. Only a few chunks are read ahead."""
         if self.scheduler is not None:
             return _on_cluster(job, chunks, self.scheduler)
         if self.jobs != 1:
@@ -66,7 +70,7 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _in_processes(job: Job, chunks: Iterable[Chunk], jobs: int) -> Iterator[tuple[int, pa.RecordBatch]]:
+def _in_processes(job: Job, chunks: Iterable[Chunk], jobs: int) -> Results:
     from joblib import Parallel, delayed
 
     parallel = Parallel(jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)
@@ -76,7 +80,7 @@ def _in_processes(job: Job, chunks: Iterable[Chunk], jobs: int) -> Iterator[tupl
         raise WorkerError("A worker process died. If memory ran out, use fewer --jobs.") from None
 
 
-def _on_cluster(job: Job, chunks: Iterable[Chunk], address: str) -> Iterator[tuple[int, pa.RecordBatch]]:
+def _on_cluster(job: Job, chunks: Iterable[Chunk], address: str) -> Results:
     try:
         import distributed
     except ImportError:

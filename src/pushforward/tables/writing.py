@@ -16,7 +16,6 @@ from typing import IO, Any
 import pyarrow as pa
 
 from pushforward.errors import TableError
-from pushforward.tables.atomic import replacing as replacing
 from pushforward.tables.cells import Percentage, is_number
 from pushforward.tables.job import Job
 from pushforward.tables.reading import FORMATS, Format, Row, Table
