@@ -75,7 +75,9 @@ def exported(model: nn.Module) -> str:
 def main() -> None:
     model, image, std = resnet18(), photograph(), np.broadcast_to(NOISE / CHANNEL_STD, SHAPE)
     path = exported(model)
-    session = onnxruntime.InferenceSession(path)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(path, options)
     batches = np.float32(
         image + std * np.random.default_rng(0).normal(size=(REFERENCE_SAMPLES // 8, 8, *SHAPE))
     )

@@ -37,16 +37,24 @@ def as_images(x: Tensor, space: int) -> Tensor:
     return x.unsqueeze(1) if x.ndim == space + 1 else x.flatten(0, -space - 2)
 
 
+def from_images(y: Tensor, x: Tensor, space: int) -> Tensor:
+    """A result for `as_images(x)`, with the leading axes of x."""
+    if x.ndim == space + 1:
+        return y.squeeze(1)
+    # Even a reshape that changes nothing would make torch forget that a single image is channels last.
+    return y if x.ndim == space + 2 else y.unflatten(0, x.shape[: -space - 1])
+
+
 def convolve(op: ops.Conv, x: Tensor, bias: Tensor | None = None) -> Tensor:
     """The convolution of x [..., channels, *space], plus `bias` in the same pass."""
     space = len(op.stride)
-    images = as_images(x, space)
+    images = x if x.ndim == space + 2 else x.reshape(-1, *x.shape[-space - 1 :])
     margins = tuple(before for before, _ in op.padding)
     if any(before != after for before, after in op.padding):
         images, margins = pad(images, op.padding), (0,) * space
     function = functional.conv1d if space == 1 else functional.conv2d
     y = function(images, fetch(op.weight, x), bias, op.stride, margins, op.dilation, op.groups)
-    return y.reshape(*x.shape[: -space - 1], *y.shape[1:])
+    return y if x.ndim == space + 2 else y.reshape(*x.shape[: -space - 1], *y.shape[1:])
 
 
 def _average_pool(op: ops.AvgPool, x: Tensor) -> Tensor:
@@ -56,7 +64,7 @@ def _average_pool(op: ops.AvgPool, x: Tensor) -> Tensor:
     y = pool(pad(planes, op.padding), op.window, op.stride)
     if not op.count_padding and any(map(any, op.padding)):
         y = y / pool(pad(x.new_ones(1, 1, *planes.shape[2:]), op.padding), op.window, op.stride)
-    return y.reshape(*x.shape[:-space], *y.shape[2:])
+    return from_images(y, x, space)
 
 
 def _add(op: ops.Add, first: Tensor, *others: Tensor) -> Tensor:

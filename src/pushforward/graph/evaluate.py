@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pushforward.graph import ops
-from pushforward.graph.affine import as_images, constant_part, convolve, linear_part, pad
+from pushforward.graph.affine import as_images, constant_part, convolve, from_images, linear_part, pad
 from pushforward.graph.ops import fetch
 
 
@@ -85,7 +85,7 @@ def _max_pool(op: ops.MaxPool, x: Tensor) -> Tensor:
     if any(a != b or 2 * a > size for (a, b), size in zip(op.padding, op.window, strict=True)):
         images, margins = pad(images, op.padding, -math.inf), (0,) * space
     y = pool(images, op.window, op.stride, margins, op.dilation)
-    return y.reshape(*x.shape[:-space], *y.shape[2:])
+    return from_images(y, x, space)
 
 
 _SMOOTH: dict[str, Callable[[Tensor, float], Tensor]] = {
