@@ -13,7 +13,7 @@ from pushforward.graph.network import Network
 from pushforward.laws.base import Law
 from pushforward.methods.plt.forecast import forecast
 from pushforward.methods.plt.method import PLT
-from pushforward.methods.sampling.work import check_limit, network_operations
+from pushforward.methods.sampling.work import MOST_OPERATIONS, check_limit, network_operations
 from pushforward.methods.tails.bounds import OUTSIDE, settled
 from pushforward.methods.tails.event import Event
 from pushforward.methods.tails.sampler import FLOOR, tail_probability
@@ -22,7 +22,6 @@ from pushforward.results.info import Info
 
 # At the default rtol, PLT is used up to this many of its operations: a few times what sampling would take.
 _AFFORDABLE = 1e8
-_MOST_OPERATIONS = 3e13
 _LEAST_EVALUATIONS, _MOST_EVALUATIONS = 2**14, 2**22
 
 
@@ -131,7 +130,7 @@ def _query(y: Distribution, event: Event) -> Probability:
 
 
 def _sampled(event: Event, rtol: float, seed: int, max_evaluations: int | None) -> Probability:
-    affordable = int(_MOST_OPERATIONS / (network_operations(event.net) + 10_000 * event.law.variates))
+    affordable = int(MOST_OPERATIONS / (network_operations(event.net) + 10_000 * event.law.variates))
     limit = max_evaluations or min(max(affordable, _LEAST_EVALUATIONS), _MOST_EVALUATIONS)
     tail = tail_probability(event, rtol, seed, limit)
     shortfall = tail.shortfall and (

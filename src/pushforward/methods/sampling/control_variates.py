@@ -15,7 +15,7 @@ from pushforward.methods.backpropagation import differentiable_part, input_gradi
 from pushforward.methods.base import Method
 from pushforward.methods.sampling.control_variates_result import ControlledDistribution, Regression
 from pushforward.methods.sampling.evaluation import body_and_head, checked_outputs, evaluate
-from pushforward.methods.sampling.work import check_limit, network_operations
+from pushforward.methods.sampling.work import MOST_OPERATIONS, check_limit, network_operations
 from pushforward.progress import Progress
 from pushforward.results.distribution import Distribution
 from pushforward.results.info import Info
@@ -30,7 +30,6 @@ _JACOBIAN_POINTS = 16
 # Up to this many outputs, the covariance as a whole is held to the tolerance too.
 _FEW_OUTPUTS = 32
 _STORED_VALUES = 2**24
-_MOST_OPERATIONS = 3e13
 _MANY_VARIATES = 256
 
 
@@ -43,7 +42,7 @@ class ControlVariates(Method):
     network and law, but without gradients it has only the pairs to offer.
 
     Args:
-        max_evaluations: The limit on passes through the network. By default it is 3e13 multiply-adds' worth.
+        max_evaluations: The limit on passes through the network. By default it is a few minutes' work.
     """
 
     name: ClassVar[str] = "control_variates"
@@ -82,21 +81,21 @@ class ControlVariates(Method):
         return ControlledDistribution(*sample, law.variates, net.outputs, info)
 
     def _limit(self, net: Network) -> int:
-        if net.outputs.size * _FIRST_POINTS > 2 * _STORED_VALUES:
+        if net.outputs.size * _FIRST_POINTS > _STORED_VALUES:
             raise WorkLimitError(
-                f"Method {self.name!r} takes at most {2 * _STORED_VALUES // _FIRST_POINTS:,} outputs; the network "
+                f"Method {self.name!r} takes at most {_STORED_VALUES // _FIRST_POINTS:,} outputs; the network "
                 f"has {net.outputs.size:,}. Keep only the outputs that matter."
             )
         wanted = self.max_evaluations or int(
-            _MOST_OPERATIONS / (network_operations(net) + 1000 * net.input_size)
+            2 * MOST_OPERATIONS / (network_operations(net) + 1000 * net.input_size)
         )
-        return max(_FIRST_POINTS, min(wanted, _STORED_VALUES // (net.outputs.size + _MOST_CONTROLS) * 2))
+        return max(_FIRST_POINTS, min(wanted, _STORED_VALUES // (net.outputs.size + _MOST_CONTROLS)))
 
 
 def pays(net: Network, law: Law, tol: float) -> bool:
     """Whether this method should beat Sobol points: with many variates, gradients, and room to reach `tol`."""
-    within_reach = (2 / tol) ** 2 * (net.outputs.size + _MOST_CONTROLS) <= 2 * _STORED_VALUES
-    costly = network_operations(net) * (2 / tol) ** 2 > _MOST_OPERATIONS
+    within_reach = (2 / tol) ** 2 * (net.outputs.size + _MOST_CONTROLS) <= _STORED_VALUES
+    costly = network_operations(net) * (2 / tol) ** 2 > MOST_OPERATIONS
     return law.variates > _MANY_VARIATES and (within_reach or costly) and bool(differentiable_part(net, law))
 
 

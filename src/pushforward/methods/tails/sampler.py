@@ -229,10 +229,8 @@ def _batches(
     for first in range(0, REPLICATES, together):
         replicates = range(first, min(first + together, REPLICATES))
         for start in range(0, each, rows):
-            yield (
-                replicates,
-                points.normal_singles(replicates, start, min(start + rows, each)).T.astype(np.float64),
-            )
+            z = points.singles(replicates, start, min(start + rows, each), normal=True)
+            yield replicates, z.T.astype(np.float64)
 
 
 def _next_count(count: int, excess: float, room: int) -> int:
