@@ -1,5 +1,6 @@
 """Answering chunks here, in joblib's processes or on a Dask cluster, with the same results."""
 
+import warnings
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import closing, contextmanager
@@ -74,10 +75,16 @@ def _in_processes(job: Job, chunks: Iterable[Chunk], jobs: int) -> Results:
     from joblib import Parallel, delayed
 
     parallel = Parallel(jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)
+    results = parallel(delayed(_answer)(job, chunk) for chunk in chunks)
     try:
-        yield from parallel(delayed(_answer)(job, chunk) for chunk in chunks)
+        while result := next(results, None):
+            yield result
     except BrokenExecutor:
         raise WorkerError("A worker process died. If memory ran out, use fewer --jobs.") from None
+    finally:
+        # joblib takes a run that is broken off for a mistake in the code.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            results.close()
 
 
 def _on_cluster(job: Job, chunks: Iterable[Chunk], address: str) -> Results:

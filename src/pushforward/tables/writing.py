@@ -2,10 +2,11 @@
 
 import csv
 import datetime
+import io
 import math
 import re
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
@@ -115,10 +116,14 @@ def _write_xlsx(answered: Answered, file: IO[bytes]) -> None:
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet("results")
     sheet.freeze_panes = "A2"
-    sheet.append([_xlsx_cell(sheet, name) for name in answered.header])
-    for cells, answer in answered.typed_pairs():
-        sheet.append([_xlsx_cell(sheet, cell) for cell in (*cells, *answer)])
-    book.save(file)
+    # Streams that openpyxl leaves open after a failure print tracebacks when they are collected.
+    with closing(sheet):
+        sheet.append([_xlsx_cell(sheet, name) for name in answered.header])
+        for cells, answer in answered.typed_pairs():
+            sheet.append([_xlsx_cell(sheet, cell) for cell in (*cells, *answer)])
+    archive = io.BytesIO()
+    book.save(archive)
+    file.write(archive.getbuffer())
 
 
 def _xlsx_cell(sheet: Any, value: Any) -> Any:
