@@ -1,8 +1,10 @@
 """The checks that every question makes of its model, law and options."""
 
+import math
 from numbers import Integral, Real
 from typing import Any
 
+from pushforward.arrays import Shape
 from pushforward.errors import ArgumentError
 from pushforward.frontends.load import load
 from pushforward.graph.network import Network
@@ -17,14 +19,21 @@ def checked_network(source: Any, law: Law) -> Network:
             f"{type(law).__name__}. Wrap SciPy distributions in pushforward.Joint([...])."
         )
     net = source if isinstance(source, Network) else load(source, example_shape=law.shape)
-    described, taken = ([n for n in shape if n != 1] for shape in (law.shape, net.input_shape))
-    if law.size != net.input_size or (len(described) > 1 and len(taken) > 1 and described != taken):
+    if not fits_input(net, law.shape):
         raise ArgumentError(
             f"The law describes {law.size} inputs in shape {law.shape}, but the network takes "
             f"{net.input_size} in shape {net.input_shape}. Describe one row, flat or in the network's shape; "
             "if only some inputs are uncertain, use pushforward.Partial."
         )
     return net
+
+
+def fits_input(net: Network, shape: Shape) -> bool:
+    """Whether one row of this shape is flat or, but for axes of length one, in the network's own shape."""
+    if shape == net.input_shape:
+        return True
+    given, taken = ([n for n in sizes if n != 1] for sizes in (shape, net.input_shape))
+    return math.prod(shape) == net.input_size and (min(len(given), len(taken)) <= 1 or given == taken)
 
 
 def check_tolerance(tolerance: float, name: str = "tol") -> None:

@@ -1,12 +1,12 @@
 """Means and covariances of a batch of Gaussians, on tensors and with gradients."""
 
-import math
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from pushforward import methods
+from pushforward.analysis.problem import fits_input
 from pushforward.errors import ArgumentError, LawError, UnsupportedError
 from pushforward.frontends.load import load
 from pushforward.graph.network import Network
@@ -56,8 +56,7 @@ def propagate_moments(
 
 
 def _check_input_shape(net: Network, shape: tuple[int, ...]) -> None:
-    given, taken = ([n for n in sizes if n != 1] for sizes in (shape, net.input_shape))
-    if math.prod(shape) != net.input_size or (min(len(given), len(taken)) > 1 and given != taken):
+    if not fits_input(net, shape):
         raise ArgumentError(
             f"mean has rows of shape {shape}, but the network takes [rows, {net.input_size}] or rows of "
             f"shape {net.input_shape}."
