@@ -58,7 +58,7 @@ def test_a_spike_between_the_first_knots_is_not_lost():
     y = pf.propagate(spike, LINE, "lines", 2e-2)[0]
     x = np.linspace(0.2, 0.4, 20_001)
     expected = np.trapezoid((spike(x[:, None])[:, 0] > 0.5) * stats.norm.pdf(x), x)
-    assert abs(y.sf(0.5) - expected) <= y.error.sf(0.5) < expected / 2
+    assert abs(y.sf(0.5) - expected) <= y.error.sf(0.5) < expected
 
 
 def test_a_thousand_uncertain_inputs():

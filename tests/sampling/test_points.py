@@ -46,5 +46,6 @@ def test_coordinates_past_sobols_are_still_uniform():
 
 def test_single_precision_variates_match_scipys_quantiles():
     points = Points(2, seed=3)
-    expected = stats.norm.ppf(points.uniform(range(2), 0, 2**17)).reshape(-1, 2).T
-    np.testing.assert_allclose(points.normal_singles(range(2), 0, 2**17), expected, rtol=1e-6, atol=1e-7)
+    u = points.uniform(range(2), 0, 2**17).reshape(-1, 2).T
+    for normal, expected in [(True, stats.norm.ppf(u)), (False, 2 * u - 1)]:
+        np.testing.assert_allclose(points.singles(range(2), 0, 2**17, normal), expected, rtol=1e-6, atol=1e-7)

@@ -6,6 +6,8 @@ from scipy import stats
 import pushforward as pf
 from pushforward.errors import NoDensityError, WorkLimitError
 from pushforward.graph import ops
+from pushforward.results.info import Info
+from pushforward.results.sampled_marginal import SampledMarginal
 from tests.networks import RELU, chain, dense, random_mlp
 
 
@@ -35,6 +37,13 @@ def test_rounding_ties_in_a_large_sample_are_not_point_masses():
     )
     assert y.info.work["evaluations"] > 200_000
     assert len(y[0].point_masses()[0]) == 0
+
+
+@pytest.mark.parametrize("law", [stats.norm(), stats.cauchy(), stats.poisson(0.5), stats.norm(3, 1e-300)])
+def test_quantiles_are_the_samples_order_statistics(law):
+    values, q = law.rvs((16, 100), random_state=0).astype(float), np.array([0.5, 0, 1, 0.0251, 0.9749, 0.5])
+    y = SampledMarginal(values, Info("sobol", "statistical"), "y")
+    assert (y.ppf(q) == np.quantile(values, q, method="inverted_cdf")).all()
 
 
 def test_discrete_outputs_have_masses_and_no_density():

@@ -170,7 +170,7 @@ def test_a_model_that_only_its_own_runtime_can_evaluate(method):
     "net", [chain(2, dense([1, np.nan]), RELU, dense([[1]])), chain(2, dense([900, 0]), ops.Smooth("exp"))]
 )
 def test_outputs_that_are_not_finite_are_refused(method, net):
-    with pytest.raises(ModelError, match="Output 0 of the model is (nan|inf) at the input"):
+    with pytest.raises(ModelError, match=r"Output 0 of the model is (nan|inf) at the input"):
         pf.propagate(net, STANDARD, method)
 
 
@@ -182,7 +182,7 @@ def test_the_seed_decides_the_result(method):
 
 def test_a_work_limit_gives_a_warning_and_the_error_attained(method):
     limited = type(pf.methods.resolve(method))
-    with pytest.warns(pf.ConvergenceWarning, match="limit .* was reached at 992"):
+    with pytest.warns(pf.ConvergenceWarning, match=r"limit .* was reached at 992"):
         y = pf.propagate(chain(2, RELU, dense([1, 1])), STANDARD, limited(1000), 1e-6)
     assert not y.info.converged
     assert agrees(y, "mean", expected=math.sqrt(2 / math.pi)) > 1e-4

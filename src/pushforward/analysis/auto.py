@@ -14,6 +14,7 @@ from pushforward.methods.lines.method import LinesRun, least_operations, within_
 from pushforward.methods.lines.sheets import Sheets
 from pushforward.methods.plt.forecast import Forecast, forecast
 from pushforward.methods.plt.method import PLT
+from pushforward.methods.sampling.control_variates import ControlVariates, pays
 from pushforward.methods.sampling.method import SamplingRun, Sobol
 from pushforward.methods.sampling.schedule import Run
 from pushforward.methods.sampling.work import MOST_OPERATIONS
@@ -21,13 +22,18 @@ from pushforward.results.distribution import Distribution
 
 # One of PLT's scalar multiply-adds, in the operations of `methods.sampling.work`.
 _PLT_OPERATION = 50
-# An exact answer is worth this many times the work of a statistical one, and always a few milliseconds.
+# An exact answer is worth this many times the work of a statistical one, and always some milliseconds.
 _EXACT_WORTH = 3
-_TRIFLE = 2.5e8
+_TRIFLE = 7.5e8
 
 
 def run_auto(net: Network, law: Law, tol: float, seed: int) -> Distribution:
     """Propagate by the cheapest method that can state its error; `info.reason` says why it was chosen."""
+    if pays(net, law, tol):
+        reason = (
+            "with so many uncertain inputs Sobol points gain little, but the mean Jacobian is a good control"
+        )
+        return _explained(ControlVariates().run(net, law, tol, seed), reason)
     exact = forecast(net, law, tol)
     exact_work = math.inf if exact is None else exact.operations * _PLT_OPERATION
     about_plt = "plt is not exact for this network and law" if exact is None else _describe_plt(exact)
@@ -86,5 +92,4 @@ def _describe_plt(exact: Forecast) -> str:
 
 
 def _explained(y: Distribution, reason: str) -> Distribution:
-    y.info = replace(y.info, reason=reason)
-    return y
+    return y.with_info(replace(y.info, reason=reason))

@@ -28,7 +28,7 @@ class LinesDistribution(Distribution):
         super().__init__(outputs, info)
         self._bundle = bundle
         self._rank = rank
-        checks = [] if bundle.checks is None else bundle.checks
+        checks = [] if bundle.checks is None else list(bundle.checks)
         self._checks = [SampledDistribution(values, rank, outputs, info) for values in checks]
 
     @cached_property

@@ -24,7 +24,7 @@ class LinesMarginal(Marginal):
     def __init__(self, bundle: Bundle, info: Info, name: str) -> None:
         super().__init__(info, name)
         self._bundle = bundle
-        checks = [] if bundle.checks is None else bundle.checks
+        checks = [] if bundle.checks is None else list(bundle.checks)
         self._checks = [SampledMarginal(values[0], info, name) for values in checks]
 
     @cached_property

@@ -1,12 +1,13 @@
 """The distribution of one scalar known from independent replicates of a sample."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 from scipy.special import pdtrc
 
-from pushforward.arrays import Floats
+from pushforward.arrays import Floats, Ints
 from pushforward.errors import NoDensityError
 from pushforward.jit import kernel, lean_kernel
 from pushforward.results.info import Estimate, Info
@@ -14,7 +15,7 @@ from pushforward.results.marginal import Marginal
 from pushforward.results.sampled_errors import proportion, scalar_average, scalar_root, student_factor
 
 # Up to this many thresholds, counting is quicker than sorting.
-_FEW_THRESHOLDS = 16
+_FEW_THRESHOLDS = 128
 
 
 class SampledMarginal(Marginal):
@@ -28,14 +29,6 @@ class SampledMarginal(Marginal):
     @cached_property
     def _moments(self) -> tuple[Estimate, Estimate]:
         return sample_moments(self._values[None])
-
-    @cached_property
-    def _sorted(self) -> Floats:
-        return np.sort(self._values)
-
-    @cached_property
-    def _pooled(self) -> Floats:
-        return np.sort(self._values, axis=None)
 
     def estimate_mean(self) -> Estimate:
         value, error = self._moments[0]
@@ -53,13 +46,12 @@ class SampledMarginal(Marginal):
 
     def estimate_pdf(self, t: Floats) -> Estimate:
         """The share of the sample in a window around t, over the width of the window."""
-        atoms = self.point_masses()[0]
-        rest = self._pooled[~np.isin(self._pooled, atoms)]
+        rows = [np.sort(row[~np.isin(row, self._atoms[0])]) for row in self._values]
+        rest = np.sort(np.concatenate(rows))
         if len(rest) < 2 or rest[0] == rest[-1]:
             raise NoDensityError(
                 f"{self.name} takes only separate values, so it has no density. Use point_masses() or cdf()."
             )
-        rows = [row[~np.isin(row, atoms)] for row in self._sorted]
         inside = (t >= rest[0]) & (t <= rest[-1])
 
         def within(radius: float) -> Estimate:
@@ -74,24 +66,30 @@ class SampledMarginal(Marginal):
         return window_density(within, min(rest.std(), quartile_range / 1.35 or np.inf) * len(rest) ** -0.2)
 
     def quantiles(self, q: Floats) -> Floats:
-        return self._pooled.take(np.ceil(q * self._values.size - 1).astype(np.intp), mode="clip")
+        candidates, ranks = _near_quantiles(self._values.reshape(-1), q)
+        candidates.sort()
+        return candidates[ranks]
 
     def point_masses(self) -> tuple[Floats, Floats]:
+        return self._atoms[0].copy(), self._atoms[1].copy()
+
+    @cached_property
+    def _atoms(self) -> tuple[Floats, Floats]:
         """Values that recur more often than rounding to single precision would explain."""
-        values, counts = np.unique(self._pooled, return_counts=True)
+        values, counts = np.unique(self._values, return_counts=True)
         (k,) = (counts > 1).nonzero()
         first, last, passed = np.maximum(k - 8, 0), np.minimum(k + 8, len(values) - 1), counts.cumsum()
         neighbours = passed[last] - passed[first] + counts[first] - counts[k]
         span = np.maximum(values[last] - values[first], 1e-300)
         step = np.minimum(2.0**-22 * (abs(values[k]) + self.std()) / span, 1 / np.maximum(last - first, 1))
         atoms = k[pdtrc(counts[k] - 2, neighbours * step) * len(values) < 1e-4]
-        return values[atoms], counts[atoms] / len(self._pooled)
+        return values[atoms], counts[atoms] / self._values.size
 
     def _at_most(self, t: Floats) -> Floats:
         """How many values of each replicate are at most t: [replicates, thresholds]."""
         if len(t) <= _FEW_THRESHOLDS:
             return _count_at_most(self._values, t)
-        return np.array([row.searchsorted(t, "right") for row in self._sorted], dtype=float)
+        return np.array([np.sort(row).searchsorted(t, "right") for row in self._values], dtype=float)
 
     def _probability(self, hits: Floats, t: Floats) -> Estimate:
         value, error = proportion(hits, self._points)
@@ -130,6 +128,39 @@ def _moments(values: Floats, factor: float) -> Floats:
             each[r] = total / points
         moments[2, k], moments[3, k] = scalar_root(*scalar_average(each, factor))
     return moments
+
+
+@kernel
+def _near_quantiles(values: Floats, q: Floats) -> tuple[Floats, Ints]:
+    """The values in those buckets of a histogram that hold a quantile, and each quantile's rank among them."""
+    buckets, low, high = min(len(values) // 8 + 1, 4096), values[0], values[0]
+    for value in values[:256]:
+        low, high = min(low, value), max(high, value)
+    scale = buckets / (high - low) if 1e-300 < high - low < np.inf else 1.0
+    homes, passed = np.empty(len(values), np.int16), np.zeros(buckets + 1, np.int64)
+    for i in range(len(values)):
+        homes[i] = min(max((values[i] - low) * scale, 0.0), buckets - 1.0)
+    for i in range(len(values)):
+        passed[homes[i] + 1] += 1
+    for home in range(buckets):
+        passed[home + 1] += passed[home]
+    ranks, holders = np.empty(len(q), np.int64), np.empty(len(q), np.int64)
+    wanted, before = np.zeros(buckets, np.int64), np.zeros(buckets + 1, np.int64)
+    for j in range(len(q)):
+        rank, home, beyond = max(math.ceil(q[j] * len(values)) - 1, 0), 0, buckets
+        while beyond - home > 1:
+            middle = (home + beyond) // 2
+            home, beyond = (middle, beyond) if passed[middle] <= rank else (home, middle)
+        ranks[j], holders[j], wanted[home] = rank - passed[home], home, 1
+    for home in range(buckets):
+        before[home + 1] = before[home] + wanted[home] * (passed[home + 1] - passed[home])
+    for j in range(len(q)):
+        ranks[j] += before[holders[j]]
+    candidates, found = np.empty(before[-1] + 1), 0
+    for i in range(len(values)):
+        candidates[found] = values[i]
+        found += wanted[homes[i]]
+    return candidates[:found], ranks
 
 
 @kernel

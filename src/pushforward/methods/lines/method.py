@@ -7,6 +7,7 @@ import numpy as np
 
 from pushforward.arrays import Floats
 from pushforward.errors import WorkLimitError
+from pushforward.graph import ops
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
 from pushforward.methods.base import Method
@@ -63,7 +64,13 @@ def within_limits(net: Network, law: Law) -> bool:
 def least_operations(net: Network, law: Law, tol: float) -> float:
     """About the least work that `Lines` can take, known without a pilot."""
     lines = REPLICATES if law.variates == 1 else _fewest_lines(tol)
-    return 3e8 + lines * (250_000 + 35 * network_operations(net))
+    return 3e8 + lines * _least_per_line(net)
+
+
+def _least_per_line(net: Network) -> float:
+    """A line has a knot for one unit in some tens, and a knot costs several evaluations."""
+    units = net.memo("rectifiers", lambda: sum(n.size for n in net.nodes if isinstance(n.op, ops.Rectifier)))
+    return 250_000 + network_operations(net) * min(max(35, units / 10), 500)
 
 
 def _fewest_lines(tol: float) -> float:
@@ -80,11 +87,10 @@ class LinesRun(Run):
         super().__init__(tol)
         self._outputs, self._sheets, self._max_lines = net.outputs, sheets, max_lines
         self._tracer = Tracer(sheets, tol, seed)
-        self._traced: list[Traced] = []
         self._operations_per_line = 0.0
-        self._thresholds: list[Floats] = []
-        self.size = Size(0, 0)
-        self.extend(Size.at_most(1 if self._tracer.single else min(256, max_lines or 256)))
+        affordable = max_lines or MOST_OPERATIONS / _least_per_line(net)
+        self._first = Size.at_most(1 if self._tracer.single else min(256, affordable))
+        self._start()
 
     @property
     def limit(self) -> int:
@@ -132,17 +138,23 @@ class LinesRun(Run):
         knots = sum(len(lines.t) for lines, _, _ in self._traced)
         return self._distribution(self._bundle(), self.info(Lines.name, reason, "lines", knots=knots))
 
+    def _start(self) -> None:
+        self._traced: list[Traced] = []
+        self._thresholds: list[Floats] = []
+        self.size = Size(0, 0)
+        self.extend(self._first)
+
     def _measure(self) -> None:
         bundle = self._bundle()
         if not self._thresholds:
             draws = bundle.draw(1024, np.random.default_rng(0))
             self._thresholds = list(np.quantile(draws, LEVELS, axis=0).T)
         self.error = self._largest_error(bundle)
-        if (
-            bundle.checks is not None
-            and self.error - self._largest_error(bundle._replace(checks=None)) > self.tol / 2
-        ):
-            self._tracer.refine()
+        # More lines do not remove a bias. With fewer checks than this, a few stray ones would feign it.
+        if self.error > self.tol and bundle.checks is not None and bundle.checks[0, 0].size >= 16 / self.tol:
+            bias = self.error - self._largest_error(bundle._replace(checks=None))
+            if bias > self.tol / 2 and self._tracer.refine():
+                self._start()
 
     def _bundle(self) -> Bundle:
         replicates = [batch.lines for batch in self._traced]
@@ -159,8 +171,8 @@ class LinesRun(Run):
         y = self._distribution(bundle, Info(Lines.name, "statistical"))
         varying = np.flatnonzero(y.std() > ROUND_OFF * abs(y.mean()))
         scale = 1 if self._outputs.probabilities else y.std()[varying]
-        errors = [[0], y.error.mean()[varying] / scale, y.error.std()[varying] / scale]
-        errors += [y[k].error.cdf(self._thresholds[k]) for k in varying]
+        errors = [np.zeros(1), y.error.mean()[varying] / scale, y.error.std()[varying] / scale]
+        errors += [y[k].error.cdf(self._thresholds[k]) for k in varying.tolist()]
         if len(y) > 1:
             errors += [y.error.decision_probabilities(), y.error.class_probabilities()]
         return float(np.concatenate(errors).max())

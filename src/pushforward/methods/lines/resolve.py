@@ -41,11 +41,14 @@ def resolve(function: OnLines, jitter: Floats, reach: float, resolution: Resolut
     right = left + 1
     while len(left) and (len(t) + len(left)) * (3 + y.shape[1]) <= _MOST_NUMBERS * len(jitter):
         middle = np.arange(len(t), len(t) + len(left))
-        new = (line[left], (t[left] + t[right]) / 2)
-        line, t, y, weight = map(
-            np.concatenate, zip((line, t, y, weight), (*new, *function(*new)), strict=True)
-        )
+        on, at = line[left], (t[left] + t[right]) / 2
+        new_y, new_weight = function(on, at)
+        line, t = np.concatenate([line, on]), np.concatenate([t, at])
+        y, weight = np.concatenate([y, new_y]), np.concatenate([weight, new_weight])
         ends = np.array([left, middle, right])
+        # The pilot may have missed what makes most of the spread.
+        seen = (ndtr(t[right]) - ndtr(t[left])) @ (new_y - resolution.mean) ** 2 / len(jitter)
+        resolution = resolution._replace(std=np.maximum(resolution.std, np.sqrt(seen)))
         split = _too_rough(t[ends], y[ends], weight[ends], resolution)
         left, right = ends[:2, split].ravel(), ends[1:, split].ravel()
     order = np.lexsort((t, line))

@@ -7,6 +7,7 @@ import numpy as np
 
 from pushforward.arrays import Floats, Ints
 from pushforward.errors import UnsupportedError
+from pushforward.graph import ops
 from pushforward.graph.lowering import lower
 from pushforward.graph.network import Network
 from pushforward.graph.stages import Stages
@@ -17,6 +18,8 @@ from pushforward.methods.sampling.evaluation import checked_outputs
 
 # Each sheet costs a pilot and a copy of the first layer. A law with more parts is taken through its variates.
 _MOST_SHEETS = 64
+# The walk multiplies by dense matrices, so a wider convolution is sooner resolved by evaluating it.
+_WIDEST_CONVOLUTION = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +111,8 @@ def _normal_sheet(net: Network, part: Part, measure: UnitNormals) -> Sheet:
 
 
 def _linear_stages(net: Network, embedding: Embedding) -> Stages | None:
+    if any(isinstance(node.op, ops.Conv) and node.size > _WIDEST_CONVOLUTION for node in net.nodes):
+        return None
     try:
         stages = lower(net, embedding, "lines")
     except UnsupportedError:

@@ -17,6 +17,7 @@ from pushforward.results.lines_polylines import Polylines
 
 # Beyond this many standard deviations lies a probability of 1e-15.
 _FULL_REACH = 8.0
+_FINEST_SPACING = 2**-8
 
 
 class Traced(NamedTuple):
@@ -62,10 +63,12 @@ class Tracer:
         y = np.concatenate([sheet.evaluate(sheet.typical(64))[0] for sheet in sheets.members])
         self._resolution = Resolution(1.0, tol / 4, y.mean(axis=0), y.std(axis=0))
 
-    def refine(self) -> None:
-        """Resolve later lines more finely."""
+    def refine(self) -> bool:
+        """Resolve later lines more finely; False if they are as fine as they can be."""
         spacing, error, *moments = self._resolution
-        self._resolution = Resolution(max(spacing / 4, 2**-8), error / 2, *moments)
+        if spacing > _FINEST_SPACING:
+            self._resolution = Resolution(spacing / 4, error / 2, *moments)
+        return spacing > _FINEST_SPACING
 
     def trace(self, replicate: int, start: int, stop: int) -> Traced:
         u = self._points.uniform(range(replicate, replicate + 1), start, stop)[0]

@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import float32, int32
+from numpy import float32, int32
 
 from pushforward.arrays import Floats, Ints
 from pushforward.graph.stages import END, FIRST, KIND, OUTPUT, RECTIFIER, Stages
@@ -191,9 +191,9 @@ _EXP2 = polynomial(lambda x: np.exp2(x / 2), 6)
 @lean_kernel
 def _power_of_two(x: float) -> float:
     """2^x to single precision."""
-    x = min(max(x, float32(-60)), float32(60))
+    x = np.minimum(np.maximum(x, float32(-60)), float32(60))
     whole = np.rint(x)
     value = _EXP2[0]
     for k in range(1, len(_EXP2)):
         value = value * (float32(2) * (x - whole)) + _EXP2[k]
-    return value * np.int32((int32(whole) + 127) << 23).view(np.float32)
+    return value * int32((int32(whole) + 127) << 23).view(np.float32)

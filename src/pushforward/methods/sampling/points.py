@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from numba import float32, int32, uint32, uint64
+from numpy import float32, int32, uint32, uint64
 from numpy.typing import NDArray
 from scipy.special import ndtri
 from torch.quasirandom import SobolEngine
@@ -37,7 +37,7 @@ class Points:
     def uniform(self, replicates: range, start: int, stop: int) -> Floats:
         """Points `start:stop` of consecutive replicates, as [replicates, stop - start, dimension]."""
         points = np.empty((len(replicates), stop - start, self.dimension))
-        _fill_uniform(self.directions, self.key, replicates.start, start, points)
+        _fill_uniform(self._directions, self._key, replicates.start, start, points)
         return points
 
     def normal(self, replicates: range, start: int, stop: int) -> Floats:
@@ -46,32 +46,39 @@ class Points:
         return ndtri(points, out=points)
 
     def normal_singles(self, replicates: range, start: int, stop: int) -> Singles:
-        """The same variates to single precision and far sooner, as [dimension, replicates * points]."""
+        """`singles` that are standard normal."""
+        return self.singles(replicates, start, stop, normal=True)
+
+    def singles(self, replicates: range, start: int, stop: int, normal: bool) -> Singles:
+        """The same points to single precision and far sooner, as [dimension, replicates * points].
+
+        They are standard `normal`, or else uniform on [-1, 1].
+        """
         z = np.empty((self.dimension, len(replicates), stop - start), np.float32)
-        _fill_normal(self.directions, self.key, replicates.start, start, z)
+        _fill_singles(self._directions, self._key, replicates.start, start, normal, z)
         return z.reshape(self.dimension, -1)
 
     @property
-    def directions(self) -> Words:
-        return _directions(min(self.dimension, SobolEngine.MAXDIM) if self.sobol else 0)
+    def _directions(self) -> Words:
+        return _direction_numbers(min(self.dimension, SobolEngine.MAXDIM) if self.sobol else 0)
 
     @property
-    def key(self) -> int:
+    def _key(self) -> int:
         return (int(self.seed) + 1) % (2**63 - 25)
 
 
 @lru_cache(maxsize=64)
-def _directions(dimension: int) -> Words:
+def _direction_numbers(dimension: int) -> Words:
     """Sobol's direction numbers [dimension, 30], with the most significant digit in the lowest bit."""
     if dimension == 0:
         return np.empty((0, SobolEngine.MAXBIT), np.uint32)
     numbers = SobolEngine(dimension).sobolstate.numpy()
     digits = range(SobolEngine.MAXBIT)
-    return np.uint32(sum((numbers >> (digits[-1] - k) & 1) << k for k in digits))
+    return np.array(sum((numbers >> (digits[-1] - k) & 1) << k for k in digits), np.uint32)
 
 
 @lean_kernel
-def _mix(word: int) -> int:
+def _mix(word: uint64) -> uint64:
     """One output of the SplitMix64 generator."""
     x = uint64(word) + uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
@@ -80,7 +87,7 @@ def _mix(word: int) -> int:
 
 
 @lean_kernel
-def _scramble(digits: int, shift: int, factor: int) -> int:
+def _scramble(digits: uint32, shift: uint32, factor: uint32) -> uint32:
     """Sums and products carry only upwards, so each digit is flipped by a hash of those before it."""
     x = uint32(digits ^ uint32(digits * uint32(0x3D20ADEA)))
     x = uint32(uint32(x + shift) * factor)
@@ -94,7 +101,9 @@ def _scramble(digits: int, shift: int, factor: int) -> int:
 
 
 @lean_kernel
-def fill_coordinate(directions: Words, key: int, replicate: int, axis: int, start: int, words: Words) -> None:
+def _fill_coordinate(
+    directions: Words, key: int, replicate: int, axis: int, start: int, words: Words
+) -> None:
     """Write one coordinate of the points from `start` on, as multiples of 2^-32."""
     stream = _mix(_mix(_mix(uint64(key)) + uint64(replicate)) + uint64(axis))
     if axis >= len(directions):
@@ -126,7 +135,7 @@ def _fill_uniform(directions: Words, key: int, first_replicate: int, start: int,
     words = np.empty(points.shape[1], np.uint32)
     for replicate in range(len(points)):
         for axis in range(points.shape[2]):
-            fill_coordinate(directions, key, first_replicate + replicate, axis, start, words)
+            _fill_coordinate(directions, key, first_replicate + replicate, axis, start, words)
             for i in range(len(words)):
                 points[replicate, i, axis] = (words[i] + 0.5) * 2.0**-32
 
@@ -146,13 +155,19 @@ _LOGARITHM = polynomial(lambda m: np.log(1.5 + m / 2), 8)
 
 
 @kernel
-def _fill_normal(directions: Words, key: int, first_replicate: int, start: int, z: Singles) -> None:
+def _fill_singles(
+    directions: Words, key: int, first_replicate: int, start: int, normal: bool, z: Singles
+) -> None:
     words = np.empty(z.shape[1] * z.shape[2], np.uint32)
     for axis in range(len(z)):
         for r in range(z.shape[1]):
             run = words[r * z.shape[2] : (r + 1) * z.shape[2]]
-            fill_coordinate(directions, key, first_replicate + r, axis, start, run)
+            _fill_coordinate(directions, key, first_replicate + r, axis, start, run)
         row = z[axis].reshape(-1)
+        if not normal:
+            for i in range(len(words)):
+                row[i] = _centred(words[i])
+            continue
         # Two loops with short chains of dependence run sooner than one with a long chain.
         for i in range(len(words)):
             row[i] = _tail_depth(words[i])
@@ -160,15 +175,21 @@ def _fill_normal(directions: Words, key: int, first_replicate: int, start: int, 
             ratio = _QUANTILE[0]
             for k in range(1, len(_QUANTILE)):
                 ratio = ratio * row[i] + _QUANTILE[k]
-            row[i] = ratio * (float32(int32(words[i] ^ uint32(2**31))) + float32(0.5)) * float32(2.0**-31)
+            row[i] = ratio * _centred(words[i])
 
 
 @lean_kernel
-def _tail_depth(word: int) -> float:
+def _centred(word: uint32) -> float32:
+    """2u - 1."""
+    return (float32(int32(word ^ uint32(2**31))) + float32(0.5)) * float32(2.0**-31)
+
+
+@lean_kernel
+def _tail_depth(word: uint32) -> float:
     """The s of `_quantile_over_x`, with a logarithm that vectorises as the library's does not."""
-    tail = (float32(int32(min(word, uint32(~word)))) + float32(0.5)) * float32(2.0**-32)
-    bits = np.float32(float32(4) * tail * (float32(1) - tail)).view(np.int32)
-    mantissa = np.int32(bits & 0x7FFFFF | 0x40000000).view(np.float32) - float32(3)
+    tail = (float32(int32(np.minimum(word, uint32(~word)))) + float32(0.5)) * float32(2.0**-32)
+    bits = float32(float32(4) * tail * (float32(1) - tail)).view(np.int32)
+    mantissa = int32(bits & 0x7FFFFF | 0x40000000).view(np.float32) - float32(3)
     logarithm = _LOGARITHM[0]
     for k in range(1, len(_LOGARITHM)):
         logarithm = logarithm * mantissa + _LOGARITHM[k]

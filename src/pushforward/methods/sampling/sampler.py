@@ -2,15 +2,16 @@
 
 import numpy as np
 import torch
+from scipy.special import ndtr
 
-from pushforward.arrays import Floats
+from pushforward.arrays import Floats, Ints
 from pushforward.errors import UnsupportedError
 from pushforward.graph import ops
 from pushforward.graph.lowering import can_lower, lower
 from pushforward.graph.network import Network
 from pushforward.jit import kernel
 from pushforward.laws.base import Law
-from pushforward.laws.parts import Embedding, UnitNormals
+from pushforward.laws.parts import Embedding, UniformCube, UnitNormals
 from pushforward.methods.sampling.compiled import Compiled
 from pushforward.methods.sampling.directions import Rotation, pilot_points, slopes
 from pushforward.methods.sampling.evaluation import body_and_head, checked_outputs, evaluate
@@ -31,8 +32,8 @@ _MOST_COMPILED_OPERATIONS = 2**19
 class Sampler:
     """Maps points to outputs: by a compiled kernel, else by torch in single precision, else in double.
 
-    A normal law is sampled in its own coordinates, which Sobol points rotate into the active directions.
-    For other laws rotation costs the means about what it gains the probabilities.
+    A normal or uniform law is sampled in its own coordinates. Sobol points rotate a normal's into the active
+    directions; for other laws that costs the means about what it gains the probabilities.
 
     Attributes:
         chunk: How many points to ask for at a time.
@@ -41,26 +42,26 @@ class Sampler:
     def __init__(self, net: Network, law: Law, tol: float, seed: int, sobol: bool) -> None:
         self._net, self._law, self._tol = net, law, tol
         self._body, self._head = body_and_head(net)
-        self._normal = _normal_embedding(law)
-        self._points = Points(law.variates if self._normal is None else self._normal.rank, seed, sobol)
+        self._embedding, self._normal = _own_coordinates(law)
+        self._points = Points(law.variates, seed, sobol)
         self._rotation: Rotation | None = None
         self._origin = np.empty(0)
         self._compiled = self._compile() if tol >= _SINGLE_TOL else None
         self._single = self._compiled is not None or (tol >= _SINGLE_TOL and self._single_suffices())
         self._checked_for_point_masses = False
         self.chunk = max(1, min(2**17 // self._points.dimension, 2**21 // (law.size + net.outputs.size)))
-        if sobol and self._normal is not None:
-            self._rotate(self._normal)
+        if sobol and self._normal and self._embedding is not None:
+            self._rotate(self._embedding)
 
     @property
     def threadsafe(self) -> bool:
         """Whether threads may share `outputs`. Torch has its own, and other laws may run the user's code."""
-        return self._normal is not None and self._compiled is not None and self._checked_for_point_masses
+        return self._embedding is not None and self._compiled is not None and self._checked_for_point_masses
 
     @property
     def operations(self) -> float:
         """The work for one point."""
-        variates = 200 + self._points.dimension * (50 if self._normal is not None else 600)
+        variates = 200 + self._points.dimension * (50 if self._embedding is not None else 600)
         if self._compiled is None:
             return variates + network_operations(self._net) * (2 if self._single else 4)
         return variates + 0.5 * network_operations(self._body) + 1000 * (self._head is not None)
@@ -69,7 +70,7 @@ class Sampler:
         """The outputs [outputs, replicates * points] at points `start:stop` of some replicates."""
         if self._single:
             y = self._single_body(replicates, start, stop)
-            if not self._checked_for_point_masses and _repeats(np.sort(y)):
+            if not self._checked_for_point_masses and _repeats(y.view(np.uint64)):
                 # Rounding would move a point mass off the value at which the user will ask for it.
                 self._single, self._compiled = False, None
             else:
@@ -83,13 +84,13 @@ class Sampler:
     def _single_body(self, replicates: range, start: int, stop: int) -> Floats:
         if self._compiled is None:
             return evaluate(self._body, self._inputs(replicates, start, stop), torch.float32)
-        if self._normal is None:
+        if self._embedding is None:
             return self._compiled(self._deviations(self._inputs(replicates, start, stop)))
-        return self._compiled(self._points.normal_singles(replicates, start, stop))
+        return self._compiled(self._points.singles(replicates, start, stop, self._normal))
 
     def _inputs(self, replicates: range, start: int, stop: int) -> Floats:
         points = self._points
-        if self._normal is None:
+        if self._embedding is None or not self._normal:
             return self._law.from_uniform(
                 points.uniform(replicates, start, stop).reshape(-1, points.dimension)
             )
@@ -97,10 +98,10 @@ class Sampler:
             z = points.normal_singles(replicates, start, stop).astype(np.float64)
         else:
             z = points.normal(replicates, start, stop).reshape(-1, points.dimension).T
-        return self._normal((z if self._rotation is None else self._rotation.apply(z)).T)
+        return self._embedding((z if self._rotation is None else self._rotation.apply(z)).T)
 
     def _deviations(self, x: Floats) -> Singles:
-        """The coordinates [uncertain, n] that the compiled kernel takes where the law is not normal."""
+        """The coordinates [uncertain, n] that the compiled kernel takes for a law with none of its own."""
         return np.ascontiguousarray((x - self._origin).T[self._law.uncertain], np.float32)
 
     def _trial_inputs(self) -> Floats:
@@ -109,12 +110,13 @@ class Sampler:
     def _compile(self) -> Compiled | None:
         if not self._body.memo("compiles", lambda: _compiles(self._body)):
             return None
-        if self._normal is None:
+        if self._embedding is None:
             x, uncertain = self._trial_inputs(), self._law.uncertain
             self._origin = np.sort(x, axis=0)[len(x) // 2]
             embedding, z = Embedding(self._origin, uncertain, np.ones(len(uncertain))), self._deviations(x)
         else:
-            embedding, z = self._normal, pilot_points(self._normal.rank, _TRIAL_POINTS).astype(np.float32)
+            embedding, trial = self._embedding, pilot_points(self._embedding.rank, _TRIAL_POINTS)
+            z = (trial if self._normal else 2 * ndtr(trial) - 1).astype(np.float32)
         try:
             stages = lower(self._body, embedding)
         except UnsupportedError:
@@ -149,18 +151,22 @@ class Sampler:
             slopes(body, pilot_points(normal.rank, bases)).reshape(-1, normal.rank)
         )
         if compiled is not None:
-            self._compiled = compiled._replace(entry=self._rotation.undo(compiled.entry).astype(np.float32))
+            self._compiled = compiled._replace(
+                entry=self._rotation.undo(compiled.entry.astype(float)).astype(np.float32)
+            )
 
 
-def _normal_embedding(law: Law) -> Embedding | None:
-    """The map from standard normal coordinates to inputs, if the law is one normal."""
+def _own_coordinates(law: Law) -> tuple[Embedding | None, bool]:
+    """For one normal or one uniform box: the map from its standard coordinates, and whether it is normal."""
     try:
         part, *others = law.parts()
     except UnsupportedError:
-        return None
+        return None, False
     measure = part.measure
-    is_normal = isinstance(measure, UnitNormals) and len(measure.centres) == 1 and not measure.centres.any()
-    return part.embedding if is_normal and not others and part.embedding.rank else None
+    normal = isinstance(measure, UnitNormals) and len(measure.centres) == 1 and not measure.centres.any()
+    if others or part.embedding.rank != law.variates or not (normal or isinstance(measure, UniformCube)):
+        return None, False
+    return part.embedding, normal
 
 
 def _compiles(net: Network) -> bool:
@@ -195,10 +201,19 @@ def _relative_round_off(single: Floats, double: Floats, ordered: Floats) -> floa
 
 
 @kernel
-def _repeats(ordered: Floats) -> bool:
-    """Whether some row of `ordered` values holds one value four times, which chance seldom causes."""
-    for k in range(len(ordered)):
-        for i in range(ordered.shape[1] - 3):
-            if ordered[k, i] == ordered[k, i + 3]:
+def _repeats(bits: Ints) -> bool:
+    """Whether some row holds one value four times, which chance seldom causes. Hashing beats sorting here."""
+    digits = int(np.log2(bits.shape[1])) + 3
+    holders, counts = np.empty(1 << digits, np.uint64), np.empty(1 << digits, np.int8)
+    for row in bits:
+        for slot in range(len(counts)):
+            counts[slot] = 0
+        for value in row:
+            slot = int(np.int64(value * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - digits)))
+            while counts[slot] and holders[slot] != value:
+                slot = (slot + 1) & (len(counts) - 1)
+            holders[slot] = value
+            counts[slot] += 1
+            if counts[slot] == 4:
                 return True
     return False

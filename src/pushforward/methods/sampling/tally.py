@@ -15,6 +15,9 @@ LEVELS = np.linspace(0, 1, 26)[1:-1]
 # A standard deviation below this share of the mean is round-off.
 ROUND_OFF = 1e-13
 
+# So many of the first values place those levels.
+_ORDERED = 256
+
 _SUM, _SQUARES, _SOFTMAX, _WINS, _COUNTS = range(5)
 
 
@@ -25,7 +28,7 @@ class Tally:
     """
 
     def __init__(self, first: Floats, outputs: Outputs, most_replicates: int) -> None:
-        ordered = np.sort(first.reshape(len(first), -1)[:, : min(1024, 2**22 // len(first))])
+        ordered = np.sort(first.reshape(len(first), -1)[:, :_ORDERED])
         self._thresholds = ordered.take((LEVELS * ordered.shape[1]).astype(np.intp), axis=1)
         self._probabilities = outputs.probabilities
         self._sums = np.zeros((most_replicates, outputs.size, _COUNTS + len(LEVELS)))
