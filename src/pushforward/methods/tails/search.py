@@ -40,8 +40,9 @@ class Cloud(NamedTuple):
     def hits(self) -> "Cloud":
         return self.take(np.flatnonzero(self.margins > 0))
 
-    def best(self, count: int) -> "Cloud":
-        return self.take(np.argsort(-self.margins)[:count])
+    def best_misses(self, count: int) -> "Cloud":
+        order = np.argsort(-self.margins)
+        return self.take(order[self.margins[order] <= 0][:count])
 
 
 class Regions(NamedTuple):
@@ -64,20 +65,21 @@ def joined(clouds: list[Cloud]) -> Cloud:
 
 def find_regions(event: Event, rng: np.random.Generator, limit: int) -> Regions:
     """Search until further starts would add under 2% to the probability, or `limit` evaluations are spent."""
-    hits, misses, scale = _widen(event, rng)
-    guide = event.guide()
-    starts = np.concatenate([_starts(event, hits, _STARTS), misses.z])
-    ends = descend(guide, starts, limit)
+    clouds, guide = _widen(event, rng), event.guide()
+    ends = descend(guide, _starts(event, clouds, _STARTS), limit)
     reached = ends.hits().z
     if len(reached) == 0:
-        runners_up = [_runner_up(misses.margins[:10]), _runner_up(event.margins(ends.z))]
-        return Regions(distinct(hits.z[:_STARTS]), True, np.concatenate(runners_up))
+        runners_up = [_runner_up(joined(clouds[:5]).margins), _runner_up(event.margins(ends.z))]
+        return Regions(distinct(joined(clouds).hits().z[:_STARTS]), True, np.concatenate(runners_up))
     centres, unseen = _survey(guide, reached)
+    counts = [len(cloud.hits().z) for cloud in clouds]
+    scale = _SCALES[int(np.argmax(counts)) if max(counts) else len(clouds) // 2]
     while unseen > 0.02 and len(centres) < MOST_CENTRES and event.evaluations < limit:
         count = min(max(_STARTS, len(reached)), 8 * _STARTS, event.chunk_rows)
-        hits = joined([_scatter(event, rng, scale).hits() for _ in range(count // 16 + 1)])
-        more = descend(guide, _starts(event, hits, count), limit).hits().z
+        clouds = [_scatter(event, rng, scale) for _ in range(count // 16 + 1)]
+        more = descend(guide, _starts(event, clouds, count), limit).hits().z
         if len(more) == 0:
+            # Few starts succeed, but these have been tried without finding another region.
             unseen = 0.0
             break
         reached = np.concatenate([reached, more])
@@ -87,6 +89,8 @@ def find_regions(event: Event, rng: np.random.Generator, limit: int) -> Regions:
 
 def descend(event: Event, starts: Floats, limit: int) -> Cloud:
     """Move points into the event, then towards the origin within it, until they stop gaining."""
+    if len(starts) > event.chunk_rows:
+        return joined([descend(event, half, limit) for half in np.array_split(starts, 2)])
     z, margins = starts.copy(), event.margins(starts)
     moving = np.flatnonzero(np.isfinite(margins))
     for _ in range(24):
@@ -123,25 +127,36 @@ def half_space_shares(centres: Floats) -> Floats:
     return np.exp(logs - logsumexp(logs))
 
 
-def _widen(event: Event, rng: np.random.Generator) -> tuple[Cloud, Cloud, float]:
-    """The hits of ever wider normals, their best misses, and the scale at which hits became common."""
-    hits, misses = [], []
+def _widen(event: Event, rng: np.random.Generator) -> list[Cloud]:
+    """Draws from ever wider normals, until hits are common."""
+    clouds: list[Cloud] = []
     for scale in _SCALES:
-        cloud = _scatter(event, rng, scale)
-        hits.append(cloud.hits())
-        misses.append(cloud.take(np.flatnonzero(cloud.margins <= 0)).best(2))
-        if len(hits[-1].z) * 16 >= len(cloud.z):
+        clouds.append(_scatter(event, rng, scale))
+        if 8 * len(clouds[-1].hits().z) >= _pairs(event):
             break
-    return joined(hits), joined(misses), scale
+    return clouds
 
 
 def _scatter(event: Event, rng: np.random.Generator, scale: float) -> Cloud:
-    half = scale * rng.standard_normal((min(512, 4 * event.chunk_rows), event.law.variates))
+    """The hits among draws from a widened normal, and as many of the best misses as could be wanted."""
+    half = scale * rng.standard_normal((_pairs(event), event.law.variates))
     z = np.concatenate([half, -half])
-    return Cloud(z, event.margins(z))
+    cloud = Cloud(z, event.margins(z))
+    return joined([cloud.hits(), cloud.best_misses(min(_STARTS, 2 + event.chunk_rows // 8))])
 
 
-def _starts(event: Event, hits: Cloud, count: int) -> Floats:
+def _pairs(event: Event) -> int:
+    return min(512, 4 * event.chunk_rows)
+
+
+def _starts(event: Event, clouds: list[Cloud], count: int) -> Floats:
+    """Up to `count` hits, and each cloud's best misses: the scarcer hits are, the more the search must climb."""
+    hits = _spread_hits(event, joined(clouds).hits(), count)
+    each = 2 + 2 * (count - len(hits)) // len(clouds)
+    return np.concatenate([hits, *(cloud.best_misses(each).z for cloud in clouds)])
+
+
+def _spread_hits(event: Event, hits: Cloud, count: int) -> Floats:
     """Hits in different directions, preferring those that can be moved closest along their own rays."""
     z = hits.z[np.argsort(_norms(hits.z))[: 6 * count]]
     for shrink in (0.5, 0.7, 0.85, 0.92):
