@@ -19,7 +19,9 @@ def joint_density(marginals: Sequence[Continuous], correlation: Floats, x: Float
     linked = np.flatnonzero(np.count_nonzero(correlation, axis=0) > 1)
     if len(linked) == 0:
         return density
-    scores = np.column_stack([marginals[k].to_normal(x[:, k]) for k in linked]).clip(-_FURTHEST, _FURTHEST)
+    scores = np.column_stack([marginals[k].to_normal(x[:, k]) for k in linked.tolist()]).clip(
+        -_FURTHEST, _FURTHEST
+    )
     excess = np.linalg.inv(correlation[np.ix_(linked, linked)]) - np.eye(len(linked))
     return density * np.exp(-0.5 * (scores @ excess * scores).sum(axis=1))
 

@@ -143,4 +143,4 @@ def _coordinates(kernel: Embedding, x: Floats) -> Floats:
     if kernel.factor.ndim == 1:
         return x[:, kernel.indices] / kernel.factor
     std = kernel.std()[kernel.indices]
-    return np.linalg.lstsq(kernel.factor / std[:, None], (x[:, kernel.indices] / std).T)[0].T
+    return (x[:, kernel.indices] / std) @ np.linalg.pinv(kernel.factor / std[:, None]).T
