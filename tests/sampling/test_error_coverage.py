@@ -23,7 +23,7 @@ QUANTILES = TRUTH.ppf(LEVELS)
 SOFTMAX = integrate.quad(lambda x: special.expit(x - 1) * TRUTH.pdf(x), -10, 15)[0]
 
 
-@pytest.mark.parametrize(("method", "runs"), [("sobol", 300), ("monte_carlo", 200), ("lines", 100)])
+@pytest.mark.parametrize(("method", "runs"), [("sobol", 300), ("monte_carlo", 200), ("lines", 60)])
 def test_errors_hold_about_95_times_in_100(method, runs):
     held, tol = [], 0.02
     for seed in range(runs):

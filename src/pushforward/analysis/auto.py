@@ -25,14 +25,14 @@ _PLT_OPERATION = 50
 # An exact answer is worth this many times the work of a statistical one, and always some milliseconds.
 _EXACT_WORTH = 3
 _TRIFLE = 7.5e8
+# A sample often ends this many times as large as its pilot says.
+_HEADROOM = 1.5
 
 
 def run_auto(net: Network, law: Law, tol: float, seed: int) -> Distribution:
     """Propagate by the cheapest method that can state its error; `info.reason` says why it was chosen."""
     if pays(net, law, tol):
-        reason = (
-            "with so many uncertain inputs Sobol points gain little, but the mean Jacobian is a good control"
-        )
+        reason = "Sobol points gain little with so many uncertain inputs, but the mean Jacobian is a control"
         return _explained(ControlVariates().run(net, law, tol, seed), reason)
     exact = forecast(net, law, tol)
     exact_work = math.inf if exact is None else exact.operations * _PLT_OPERATION
@@ -46,9 +46,8 @@ def run_auto(net: Network, law: Law, tol: float, seed: int) -> Distribution:
         except UnsupportedError:
             about_plt = "plt was tried first, but passed its limits"
         else:
-            return _explained(
-                y, f"{about_plt}, " + ("which is little work" if run is None else f"while {reason}")
-            )
+            beside = "which is little work" if run is None else f"while {reason}"
+            return _explained(y, f"{about_plt}, {beside}")
     if run is None:
         run, reason = _cheapest_sample(net, law, tol, seed)
     return run.finish(f"{reason}; {about_plt}")
@@ -61,29 +60,23 @@ def _cheapest_sample(net: Network, law: Law, tol: float, seed: int) -> tuple[Run
     if _work(sobol) <= least_operations(net, law, tol):
         return sobol, f"{about_sobol}, less than lines can cost"
     if not (within_limits(net, law) and (sheets := Sheets(net, law)).exact):
-        return (
-            sobol,
-            f"{about_sobol}; lines is not exact along a line of this network and law, or it is too large",
-        )
+        return sobol, f"{about_sobol}; lines cannot walk this network and law exactly"
     lines = LinesRun(net, sheets, tol, seed)
     about_lines = _describe("lines", lines, "lines")
-    if (_work(lines), lines.expected_points() / lines.limit) < (
-        _work(sobol),
-        sobol.expected_points() / sobol.limit,
-    ):
+    if min(sobol, lines, key=lambda run: (_work(run), run.expected_points() / run.limit)) is lines:
         return lines, f"{about_lines}, whereas {about_sobol}"
     return sobol, f"{about_sobol}, whereas {about_lines}"
 
 
 def _work(run: Run) -> float:
-    """The operations that a run should take in all; infinite if it should stop at its limit."""
+    """The operations that a run should take in all; infinite if it may well stop at its limit."""
     points = run.expected_points()
-    return points * run.operations_per_point() if points <= run.limit else math.inf
+    return points * run.operations_per_point() if points * _HEADROOM <= run.limit else math.inf
 
 
 def _describe(method: str, run: Run, unit: str) -> str:
     points, work = run.expected_points(), _work(run)
-    cost = f"{work:.0e} operations" if work < math.inf else "past its limit"
+    cost = f"{work:.0e} operations" if work < math.inf else "near or past its limit"
     return f"a pilot says that {method} needs about {float(f'{points:.2g}'):,.0f} {unit} ({cost})"
 
 

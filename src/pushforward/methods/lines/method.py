@@ -36,7 +36,7 @@ class Lines(Method):
     Along a line through a normal law, or a mixture of normals, a piecewise linear network is integrated
     exactly. For other networks and laws each line is resolved by bisection, and what that leaves is measured
     and counted in `.error`. The error falls about as lines^-0.8, and the density is smooth: choose it over
-    `Sobol` for a small `tol` or for `pdf`.
+    `Sobol` for `pdf`, or for a `tol` too small for `Sobol`'s limits.
 
     Args:
         max_lines: The most lines. By default, what takes a few minutes; never more than fit in 512 MiB.

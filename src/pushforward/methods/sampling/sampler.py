@@ -21,7 +21,7 @@ from pushforward.methods.sampling.simd import Singles
 from pushforward.methods.sampling.work import network_operations
 
 # Single precision is used if its round-off is below this share of tol times each output's spread.
-_ROUND_OFF_SHARE = 0.02
+_ROUND_OFF_SHARE = 0.05
 _TRIAL_POINTS = 12
 # Below this tolerance even the variates need double precision.
 _SINGLE_TOL = 2e-5
@@ -49,7 +49,7 @@ class Sampler:
         self._compiled = self._compile() if tol >= _SINGLE_TOL else None
         self._single = self._compiled is not None or (tol >= _SINGLE_TOL and self._single_suffices())
         self._checked_for_point_masses = False
-        self.chunk = max(1, min(2**17 // self._points.dimension, 2**21 // (law.size + net.outputs.size)))
+        self.chunk = max(8, min(2**17 // self._points.dimension, 2**21 // (law.size + net.outputs.size)))
         if sobol and self._normal and self._embedding is not None:
             self._rotate(self._embedding)
 
