@@ -14,7 +14,7 @@ from pushforward.tables.missing.em import fit_mixture
 
 # Beyond this many combinations of discrete blanks, a balanced sample stands for them.
 MOST_OUTCOMES = 64
-_TRIED_SAMPLES = 32
+_TRIED_SAMPLES = 128
 # A component or combination with less than this share of a row's probability is dropped.
 _NEGLIGIBLE = 1e-9
 
@@ -95,21 +95,22 @@ def _regress(covs: Floats, given: np.ndarray) -> tuple[Floats, Floats]:
 
 
 def _thinned(belief: _Belief, levels: int) -> _Belief:
-    """At most `MOST_OUTCOMES` combinations, which come in runs of the `levels` of the latest feature."""
+    """At most `MOST_OUTCOMES` combinations: the sample that best keeps every value's probability."""
     totals = belief.weights.sum(axis=1)
     wanted = np.where(totals >= _NEGLIGIBLE, totals, 0)
     if np.count_nonzero(wanted) > MOST_OUTCOMES:
-        wanted = _sampled_weights(wanted.reshape(-1, levels)).ravel()
+        samples = _sampled_weights(wanted.reshape(-1, levels))
+        indicators = np.hstack([column[:, None] == np.unique(column) for column in belief.values.T])
+        wanted = samples[np.linalg.norm((samples - totals) @ indicators, axis=1).argmin()]
     kept = wanted > 0
     weights = belief.weights[kept] * (wanted[kept] / totals[kept])[:, None]
     return _Belief(belief.values[kept], belief.codes, weights, belief.means[kept], belief.covs)
 
 
 def _sampled_weights(weights: Floats) -> Floats:
-    """Weights [runs, levels] of which only `MOST_OUTCOMES` are not zero, with nearly the same margins.
+    """Samples [tries, runs * levels] of `weights` [runs, levels], with `MOST_OUTCOMES` that are not zero.
 
-    Large weights stay as they are. The others are sampled systematically, which keeps the runs' totals, and
-    of several such samples the one that best keeps the levels' totals is taken.
+    Large weights stay as they are. The others are sampled systematically, which keeps each run's total.
     """
     rests = np.sort(weights, axis=None).cumsum()[::-1][:MOST_OUTCOMES]
     threshold = (rests / np.arange(MOST_OUTCOMES, 0, -1)).min()
@@ -120,4 +121,4 @@ def _sampled_weights(weights: Floats) -> Floats:
     samples = np.take_along_axis(hits.reshape(order.shape), order.argsort(), -1) * np.maximum(
         weights, threshold
     )
-    return samples[abs((samples - weights).sum(axis=1)).sum(axis=1).argmin()]
+    return samples.reshape(_TRIED_SAMPLES, -1)
