@@ -65,10 +65,9 @@ def speed() -> None:
     references = [
         sobol_outputs(session, row, np.full(10, STD), 2**18, 10**6).astype(float) for row in checked
     ]
-    # The rows of a table share their points, so several seeds are needed to see the error.
     runs = [
         ours(NAMES, 0.01, len(checked), seed)[["mean", "std", "lower", "upper"]].to_numpy()
-        for seed in range(8)
+        for seed in range(4)
     ]
     error = float(np.sqrt(np.mean([error_against(references, run) ** 2 for run in runs])))
     loops = [best_time(lambda n=int(n): plain_loop(session, checked, n)) for n in _SOBOL_SIZES]

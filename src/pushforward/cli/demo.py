@@ -59,7 +59,7 @@ def demo(
     )
     closest = min(range(len(rows)), key=lambda k: abs(answers[k]["p_above"] - 0.5))
     with plot_file(plot) as ax:
-        job.propagate(job.law(job.read(rows[closest])))[0].plot(ax)
+        job.propagate(job.read(rows[closest]))[0].plot(ax)
         ax.axvline(_LIMIT, color="firebrick", linestyle="--", linewidth=1)
         ax.set_title(f"Patient {rows[closest][0]}: P(progression > {_LIMIT:g}) = {texts[closest]['p_above']}")
     print()

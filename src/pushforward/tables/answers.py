@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,12 @@ import pyarrow as pa
 
 from pushforward import methods
 from pushforward.analysis.budget import budget, measure_next
+from pushforward.analysis.probability import probability
 from pushforward.arrays import Floats
 from pushforward.errors import ConvergenceWarning, PushforwardError, UnsupportedError
-from pushforward.laws.base import Law
 from pushforward.tables.batches import by_moments, by_sampling, sampling_is_cheap
 from pushforward.tables.job import Chunk, Job, Reading
-from pushforward.tables.questions import Regression
+from pushforward.tables.questions import NEGLIGIBLE, TAIL_RTOL, Regression, Tail
 
 OK, NOT_CONVERGED, ERROR = "ok", "not converged", "error"
 
@@ -30,6 +31,10 @@ class Draft(NamedTuple):
     numbers: list[float]
     method: str
     shortfalls: list[str]
+
+    @property
+    def status(self) -> str:
+        return f"{NOT_CONVERGED}: {'; '.join(self.shortfalls)}" if self.shortfalls else OK
 
 
 def answer_chunk(job: Job, chunk: Chunk) -> pa.RecordBatch:
@@ -53,9 +58,7 @@ def answer_chunk(job: Job, chunk: Chunk) -> pa.RecordBatch:
                 faults[position] = fault
                 continue
             numbers[position], texts["method"][position] = draft.numbers, draft.method
-            texts["status"][position] = (
-                f"{NOT_CONVERGED}: {'; '.join(draft.shortfalls)}" if draft.shortfalls else OK
-            )
+            texts["status"][position] = draft.status
     # A method that takes none of the first rows is the wrong method; the rows are not at fault.
     if chunk.start == 0 and readings and all(isinstance(faults.get(k), UnsupportedError) for k in readings):
         raise faults[min(readings)]
@@ -68,34 +71,16 @@ def answer_chunk(job: Job, chunk: Chunk) -> pa.RecordBatch:
 
 def _draft_together(job: Job, readings: dict[int, Reading]) -> dict[int, Draft]:
     """Drafts of the rows without blanks, where the method can share work between them."""
-    settings, question = job.settings, job.question
-    whole = {k: reading for k, reading in readings.items() if not any(map(math.isnan, reading.values))}
-    if not whole:
-        return {}
+    question, method, tol = job.question, job.settings.method, job.settings.tol
     if job.batches_moments:
-        method = methods.resolve(settings.method).name
-
-        def batch(rows: list[Reading]) -> Floats:
-            mean, std = (np.array(part) for part in zip(*rows, strict=True))
-            cov = std**2 if job.noise.correlation is None else job.noise.cov(std)
-            return by_moments(question, mean, cov, settings.method)
-
-    elif (
-        settings.method == "auto"
-        and isinstance(question, Regression)
-        and sampling_is_cheap(question.net, settings.tol)
-    ):
-        method = "sobol"
-
-        def batch(rows: list[Reading]) -> Floats:
-            return by_sampling(question, [job.law(row) for row in rows], settings.tol, settings.seed)
-
+        name, batch = methods.resolve(method).name, partial(by_moments, job)
+    elif method == "auto" and isinstance(question, Regression) and sampling_is_cheap(question.net, tol):
+        name, batch = "sobol", partial(by_sampling, job, question)
     else:
         return {}
-    numbers = _around_faults(batch, list(whole.values()))
-    return {
-        k: Draft(row, method, []) for k, row in zip(whole, numbers, strict=True) if not math.isnan(row[0])
-    }
+    whole = {k: reading for k, reading in readings.items() if not any(map(math.isnan, reading.values))}
+    answered = zip(whole, _around_faults(batch, list(whole.values())) if whole else [], strict=True)
+    return {k: Draft(numbers, name, []) for k, numbers in answered if not math.isnan(numbers[0])}
 
 
 def _around_faults(batch: Callable[[list[Reading]], Floats], rows: list[Reading]) -> list[list[float]]:
@@ -109,25 +94,33 @@ def _around_faults(batch: Callable[[list[Reading]], Floats], rows: list[Reading]
 
 def _finish(job: Job, reading: Reading, draft: Draft | None) -> tuple[Draft, str]:
     """A row's whole answer, and the blank that is most worth measuring."""
-    question, seed = job.question, job.settings.seed
+    question = job.question
     if draft is None:
-        y = job.propagate(job.law(reading))
+        y = job.propagate(reading)
         draft = Draft(question.summarise(y), y.info.method, [] if y.info.converged else [y.info.shortfall])
-    if isinstance(question, Regression):
-        draft.shortfalls.extend(question.sharpen(draft.numbers, lambda: job.law(reading), seed))
-    if not job.settings.budget:
-        return draft, ""
-    law = job.law(reading)
-    _add_shares(job, law, draft)
-    blanks = np.flatnonzero(np.isnan(reading.values))
-    return draft, job.features.names[measure_next(question.net, law, blanks, seed=seed)] if len(
-        blanks
-    ) else ""
+    if isinstance(question, Regression) and (tails := question.rare_tails(draft.numbers)):
+        _sharpen(job, reading, draft, tails)
+    return draft, _add_budget(job, reading, draft) if job.settings.budget else ""
 
 
-def _add_shares(job: Job, law: Law, draft: Draft) -> None:
+def _sharpen(job: Job, reading: Reading, draft: Draft, tails: list[Tail]) -> None:
+    """Compute rare events again, to a relative error."""
+    net, law, seed = job.question.net, job.law(reading), job.seed(reading)
+    for column, output, (side, value) in tails:
+        above, below = (value, None) if side == "above" else (None, value)
+        p = probability(net, law, above=above, below=below, output=output, rtol=TAIL_RTOL, seed=seed)
+        draft.numbers[column : column + 2] = p.value, p.error
+        if not p.converged and p.value + p.error > NEGLIGIBLE:
+            draft.shortfalls.append(f"{job.number_columns[column]} is known only to within {p.error:.2g}")
+
+
+def _add_budget(job: Job, reading: Reading, draft: Draft) -> str:
+    """Extend the draft by the shares. Returns the name of the blank to measure next, if there is one."""
+    net, law, seed = job.question.net, job.law(reading), job.seed(reading)
     for output, _ in job.budgets:
-        found = budget(job.question.net, law, output, seed=job.settings.seed)
+        found = budget(net, law, output, seed=seed)
         draft.numbers.extend(found.shares[job.varying])
         if not found.converged:
             draft.shortfalls.append(f"the shares are known only to within {found.error.max():.2g}")
+    blanks = np.flatnonzero(np.isnan(reading.values))
+    return job.features.names[measure_next(net, law, blanks, seed=seed)] if len(blanks) else ""

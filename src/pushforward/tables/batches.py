@@ -5,7 +5,6 @@ and is left to `propagate`.
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -14,8 +13,6 @@ from scipy.special import ndtr, ndtri, softmax
 from pushforward.analysis.propagate_moments import propagate_moments
 from pushforward.arrays import Floats
 from pushforward.graph.network import Network
-from pushforward.laws.base import Law
-from pushforward.methods.base import Method
 from pushforward.methods.sampling.points import Points
 from pushforward.methods.sampling.sampler import Sampler
 from pushforward.methods.sampling.schedule import REPLICATES
@@ -24,6 +21,7 @@ from pushforward.results.distribution import class_scores
 from pushforward.results.info import Estimate
 from pushforward.results.sampled_errors import proportion
 from pushforward.results.sampled_marginal import sample_moments
+from pushforward.tables.job import Job, Reading
 from pushforward.tables.questions import Classification, Limit, Regression, in_stds
 
 # Up to this rank `auto` may have an exact answer, which is worth its set-up.
@@ -35,12 +33,13 @@ _TRIFLING_OPERATIONS, _MOST_VALUES = 2**26, 2**15
 _CLASS_POINTS = 2**11
 
 
-def by_moments(
-    question: Regression | Classification, mean: Floats, cov: Floats, method: str | Method
-) -> Floats:
-    """Normal rows through a method that gives normal outputs. `cov` is as in `propagate_moments`."""
+def by_moments(job: Job, readings: Sequence[Reading]) -> Floats:
+    """Rows through a method that takes their means and covariances, and gives normal outputs."""
+    question = job.question
+    mean, std = (np.array(part) for part in zip(*readings, strict=True))
+    cov = std**2 if job.noise.correlation is None else job.noise.cov(std)
     with torch.no_grad():
-        found = propagate_moments(question.net, torch.from_numpy(mean), torch.from_numpy(cov), method)
+        found = propagate_moments(question.net, torch.tensor(mean), torch.tensor(cov), job.settings.method)
     means, covs = (tensor.numpy() for tensor in found)
     finite = np.isfinite(means).all(1) & np.isfinite(covs).all((1, 2))
     numbers = np.full((len(mean), len(question.columns)), np.nan)
@@ -59,20 +58,24 @@ def sampling_is_cheap(net: Network, tol: float) -> bool:
     return size * network_operations(net) <= _TRIFLING_OPERATIONS and size * net.outputs.size <= _MOST_VALUES
 
 
-def by_sampling(question: Regression, laws: Sequence[Law], tol: float, seed: int) -> Floats:
+def by_sampling(job: Job, question: Regression, readings: Sequence[Reading]) -> Floats:
     """An ample Sobol sample for each row, with no pilot and with the statistics of all rows taken together.
 
     It answers the rows that have no exact answer, if one doubling brings all their numbers within `tol`.
     """
-    net, ample = question.net, _points(tol)
+    net, tol, laws = question.net, job.settings.tol, [job.law(reading) for reading in readings]
     numbers = np.full((len(laws), len(question.columns)), np.nan)
-    rows = np.flatnonzero([law.variates > _EXACT_RANK for law in laws])
-    samplers = {row: Sampler(net, laws[row], tol, seed, sobol=True) for row in rows}
+    samplers = {
+        row: Sampler(net, law, tol, job.seed(readings[row]), sobol=True)
+        for row, law in enumerate(laws)
+        if law.variates > _EXACT_RANK
+    }
+    rows = np.array(list(samplers))
     values = np.empty((len(rows), net.outputs.size, REPLICATES, 0))
-    for points in (ample, 2 * ample):
+    for points in (_points(tol), 2 * _points(tol)):
         if len(rows) == 0:
             break
-        values = _extended(values, [samplers[row] for row in rows], points)
+        values = _extended(values, [samplers[row] for row in rows.tolist()], points)
         blocks = [
             _sample_columns(values[:, k], limits, question.levels) for k, limits in enumerate(question.limits)
         ]
@@ -86,12 +89,8 @@ def _extended(values: Floats, samplers: Sequence[Sampler], points: int) -> Float
     """The values [rows, outputs, replicates, points], of which the first are known already."""
     longer, known = np.empty((*values.shape[:3], points)), values.shape[3]
     longer[..., :known] = values
-    # A sampler sorts its first draw to look for point masses, so that draw is kept short.
-    for start, stop in pairwise([known, points] if known else [0, points // 4, points]):
-        for row, sampler in zip(longer, samplers, strict=True):
-            row[..., start:stop] = sampler.outputs(range(REPLICATES), start, stop).reshape(
-                len(row), REPLICATES, -1
-            )
+    for row, sampler in zip(longer, samplers, strict=True):
+        row[..., known:] = sampler.outputs(range(REPLICATES), known, points).reshape(len(row), REPLICATES, -1)
     return longer
 
 
@@ -108,10 +107,8 @@ def _points(tol: float) -> int:
 
 def _normal_columns(mean: Floats, std: Floats, limits: Sequence[Limit], levels: Floats) -> Floats:
     def chance(limit: Limit) -> Estimate:
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            score = np.where(
-                std > 0, (mean - limit.value) / std, np.where(mean > limit.value, np.inf, -np.inf)
-            )
+        excess = mean - limit.value
+        score = np.divide(excess, std, out=np.where(excess > 0, np.inf, -np.inf), where=std > 0)
         return Estimate(ndtr(score if limit.side == "above" else -score), unknown)
 
     unknown = np.where(std > 0, np.nan, 0.0)

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -90,10 +91,8 @@ class Job:
 
     @property
     def text_columns(self) -> list[str]:
-        return ["measure_next"] * (self.settings.budget and self.blank_model is not None) + [
-            "method",
-            "status",
-        ]
+        always = ["method", "status"]
+        return ["measure_next", *always] if self.settings.budget and self.blank_model else always
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -153,8 +152,15 @@ class Job:
         noise = self.noise.law(np.where(np.isnan(values), 0.0, values), np.array(reading.std))
         return noise if self.blank_model is None else self.blank_model.law(values, noise)
 
-    def propagate(self, law: Law) -> Distribution:
-        return propagate(self.question.net, law, self.settings.method, self.settings.tol, self.settings.seed)
+    def seed(self, reading: Reading) -> int:
+        """A row's own seed, so that rows do not all err the same way. It does not depend on their order."""
+        numbers = np.array(reading, "<f8")
+        numbers[np.isnan(numbers)] = np.inf
+        return int(self.settings.seed) << 32 | zlib.crc32(numbers.tobytes())
+
+    def propagate(self, reading: Reading) -> Distribution:
+        method, tol = self.settings.method, self.settings.tol
+        return propagate(self.question.net, self.law(reading), method, tol, self.seed(reading))
 
     @property
     def budgets(self) -> list[tuple[int | None, str]]:

@@ -1,19 +1,16 @@
 """What is asked of each row, and the columns of numbers that answer it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from pushforward.analysis.probability import probability
 from pushforward.arrays import Floats
 from pushforward.errors import ModelError, TableError
 from pushforward.graph import ops
 from pushforward.graph.network import Network
 from pushforward.graph.passes import classifier_head, without_head
-from pushforward.laws.base import Law
 from pushforward.results.distribution import Distribution
 from pushforward.tables.names import Names, listed
 from pushforward.tables.spec import Spec
@@ -29,6 +26,14 @@ class Limit(NamedTuple):
 
     side: str
     value: float
+
+
+class Tail(NamedTuple):
+    """The probability that `output` passes `limit`. It is at `column`, and its error is in the next."""
+
+    column: int
+    output: int
+    limit: Limit
 
 
 @dataclass(frozen=True)
@@ -58,10 +63,9 @@ class Regression:
         return np.array([1 - self.coverage, 1 + self.coverage]) / 2
 
     @cached_property
-    def _tails(self) -> list[tuple[int, int, Limit]]:
-        """The column, output and limit of each probability. Its error is in the next column."""
+    def _tails(self) -> list[Tail]:
         return [
-            (self.columns.index(f"p_{limit.side}{suffix}"), output, limit)
+            Tail(self.columns.index(f"p_{limit.side}{suffix}"), output, limit)
             for output, (suffix, limits) in enumerate(zip(self.suffixes, self.limits, strict=True))
             for limit in limits
         ]
@@ -84,20 +88,13 @@ class Regression:
             numbers.append(np.max([moment_error, *marginal.estimate_cdf(ends).error]))
         return numbers
 
-    def sharpen(self, numbers: list[float], law: Callable[[], Law], seed: int) -> list[str]:
-        """Give a relative error to each probability too small for an absolute one. Returns any shortfalls."""
-        shortfalls = []
-        for column, output, (side, value) in self._tails:
-            chance, error = numbers[column : column + 2]
-            if error > TAIL_RTOL * chance and chance + error > NEGLIGIBLE:
-                above, below = (value, None) if side == "above" else (None, value)
-                p = probability(
-                    self.net, law(), above=above, below=below, output=output, rtol=TAIL_RTOL, seed=seed
-                )
-                numbers[column : column + 2] = p.value, p.error
-                if not p.converged and p.value + p.error > NEGLIGIBLE:
-                    shortfalls.append(f"{self.columns[column]} is known only to within {p.error:.2g}")
-        return shortfalls
+    def rare_tails(self, numbers: list[float]) -> list[Tail]:
+        """The probabilities among a row's numbers that are too small for the absolute error they have."""
+
+        def is_rough(chance: float, error: float) -> bool:
+            return error > TAIL_RTOL * chance and chance + error > NEGLIGIBLE
+
+        return [tail for tail in self._tails if is_rough(numbers[tail.column], numbers[tail.column + 1])]
 
 
 @dataclass(frozen=True)
