@@ -181,6 +181,15 @@ def test_sampling_rows_together_holds_its_errors():
     assert np.mean(held) >= 0.9
 
 
+def test_sampling_a_classifiers_rows_together_holds_its_errors():
+    net = chain(4, dense([0.5] * 4))
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 4)), columns=list("abcd"))
+    result = pf.propagate_table(net, table, dict.fromkeys(table, 2), classes=["p", "q"], tol=0.01)
+    expected = [stats.norm(logit, 2).expect(expit) for logit in table.sum(axis=1) / 2]
+    assert (abs(result["p_q"] - expected) <= result["error"]).mean() >= 0.9
+    assert (result["error"] <= 0.01).all()
+
+
 @pytest.mark.parametrize("method", ["auto", "ptpe"])
 def test_an_absurd_row_costs_only_itself(method):
     net, table = random_mlp([4, 8, 1]), pd.DataFrame(1.0, range(3), list("abcd"))

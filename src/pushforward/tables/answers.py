@@ -70,16 +70,16 @@ def answer_chunk(job: Job, chunk: Chunk) -> pa.RecordBatch:
 
 
 def _draft_together(job: Job, readings: dict[int, Reading]) -> dict[int, Draft]:
-    """Drafts of the rows without blanks, where the method can share work between them."""
-    question, method, tol = job.question, job.settings.method, job.settings.tol
+    """Drafts of the rows for which the method can share work."""
+    net, method, tol = job.question.net, job.settings.method, job.settings.tol
     if job.batches_moments:
         name, batch = methods.resolve(method).name, partial(by_moments, job)
-    elif method == "auto" and isinstance(question, Regression) and sampling_is_cheap(question.net, tol):
-        name, batch = "sobol", partial(by_sampling, job, question)
+        readings = {k: reading for k, reading in readings.items() if not any(map(math.isnan, reading.values))}
+    elif method == "auto" and not net.outputs.probabilities and sampling_is_cheap(net, tol):
+        name, batch = "sobol", partial(by_sampling, job)
     else:
         return {}
-    whole = {k: reading for k, reading in readings.items() if not any(map(math.isnan, reading.values))}
-    answered = zip(whole, _around_faults(batch, list(whole.values())) if whole else [], strict=True)
+    answered = zip(readings, _around_faults(batch, list(readings.values())) if readings else [], strict=True)
     return {k: Draft(numbers, name, []) for k, numbers in answered if not math.isnan(numbers[0])}
 
 

@@ -19,7 +19,7 @@ from pushforward.methods.sampling.schedule import REPLICATES
 from pushforward.methods.sampling.work import network_operations
 from pushforward.results.distribution import class_scores
 from pushforward.results.info import Estimate
-from pushforward.results.sampled_errors import proportion
+from pushforward.results.sampled_errors import average, proportion, with_unseen
 from pushforward.results.sampled_marginal import sample_moments
 from pushforward.tables.job import Job, Reading
 from pushforward.tables.questions import Classification, Limit, Regression, in_stds
@@ -58,12 +58,15 @@ def sampling_is_cheap(net: Network, tol: float) -> bool:
     return size * network_operations(net) <= _TRIFLING_OPERATIONS and size * net.outputs.size <= _MOST_VALUES
 
 
-def by_sampling(job: Job, question: Regression, readings: Sequence[Reading]) -> Floats:
+def by_sampling(job: Job, readings: Sequence[Reading]) -> Floats:
     """An ample Sobol sample for each row, with no pilot and with the statistics of all rows taken together.
 
     It answers the rows that have no exact answer, if one doubling brings all their numbers within `tol`.
     """
-    net, tol, laws = question.net, job.settings.tol, [job.law(reading) for reading in readings]
+    question, net, tol = job.question, job.question.net, job.settings.tol
+    laws = [job.law(reading) for reading in readings]
+    # Class probabilities are means of a smooth function, which need fewer points than quantiles.
+    ample = _points(tol if isinstance(question, Regression) else 2 * tol)
     numbers = np.full((len(laws), len(question.columns)), np.nan)
     samplers = {
         row: Sampler(net, law, tol, job.seed(readings[row]), sobol=True)
@@ -72,15 +75,15 @@ def by_sampling(job: Job, question: Regression, readings: Sequence[Reading]) -> 
     }
     rows = np.array(list(samplers))
     values = np.empty((len(rows), net.outputs.size, REPLICATES, 0))
-    for points in (_points(tol), 2 * _points(tol)):
+    for points in (ample, 2 * ample):
         if len(rows) == 0:
             break
         values = _extended(values, [samplers[row] for row in rows.tolist()], points)
-        blocks = [
-            _sample_columns(values[:, k], limits, question.levels) for k, limits in enumerate(question.limits)
-        ]
-        settled = np.all([_is_settled(block, tol) for block in blocks], axis=0)
-        numbers[rows[settled]] = np.hstack(blocks)[settled]
+        if isinstance(question, Regression):
+            columns, settled = _sampled_outputs(question, values, tol)
+        else:
+            columns, settled = _sampled_classes(values, tol)
+        numbers[rows[settled]] = columns[settled]
         rows, values = rows[~settled], values[~settled]
     return numbers
 
@@ -92,6 +95,21 @@ def _extended(values: Floats, samplers: Sequence[Sampler], points: int) -> Float
     for row, sampler in zip(longer, samplers, strict=True):
         row[..., known:] = sampler.outputs(range(REPLICATES), known, points).reshape(len(row), REPLICATES, -1)
     return longer
+
+
+def _sampled_outputs(question: Regression, values: Floats, tol: float) -> tuple[Floats, np.ndarray]:
+    """The columns from values [rows, outputs, replicates, points], and which rows are within `tol`."""
+    levels = question.levels
+    blocks = [_sample_columns(values[:, k], limits, levels) for k, limits in enumerate(question.limits)]
+    return np.hstack(blocks), np.all([_is_settled(block, tol) for block in blocks], axis=0)
+
+
+def _sampled_classes(logits: Floats, tol: float) -> tuple[Floats, np.ndarray]:
+    """The same for a classifier."""
+    by_replicate = softmax(class_scores(logits.transpose(2, 0, 3, 1)), axis=3).mean(axis=2)
+    chances, errors = with_unseen(average(by_replicate), REPLICATES * logits.shape[3])
+    error = errors.max(axis=1)
+    return np.column_stack([chances, error]), error <= tol
 
 
 def _is_settled(columns: Floats, tol: float) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -80,7 +81,9 @@ def propagate_table(
     workers = Workers(jobs, scheduler)
     inputs = len(chosen.features or reading_columns([str(name) for name in table.columns], chosen))
     settings = Settings(chosen, method=method, tol=tol, seed=seed, budget=budget, blanks=blanks)
-    job, rows = prepare(load(model, example_shape=(inputs,)), table, train, settings)
+    # A module's weights cannot change during the call, so what is derived from them serves every row.
+    net = replace(load(model, example_shape=(inputs,)), live=False)
+    job, rows = prepare(net, table, train, settings)
     by_start = {}
     with Progress("rows", len(table)) as bar:
         for start, batch in workers.answer(job, job.chunks(rows)):

@@ -184,9 +184,13 @@ def _budgets(answered: Answered) -> list[Picture]:
     names = [job.features.names[k] for k in job.varying]
     for _, suffix in job.budgets[:_PLOTTED_OUTPUTS] if names else []:
         shares = np.array([_column(answered, f"share_{name}{suffix}").mean() for name in names])
+        # Rows that are known exactly have no shares.
+        shares /= shares.sum() or 1
         of = f" of {suffix[1:]}" if suffix else ""
         ax = plot_shares(names, shares, ax=_axes())
-        pictures.append(_picture(ax, f"Each input's share of the variance{of}, averaged over the rows."))
+        pictures.append(
+            _picture(ax, f"Each input's share of the variance{of}, averaged over uncertain rows.")
+        )
     return pictures
 
 
