@@ -32,9 +32,13 @@ def use_one_thread() -> None:
     torch.set_flush_denormal(True)
 
 
+def record_path(folder: Path, name: str, settings: object) -> Path:
+    return folder / f"{name}-{hashlib.sha256(repr(settings).encode()).hexdigest()[:8]}.npz"
+
+
 def resume(folder: Path, name: str, settings: object, job: Callable[[], Record]) -> Record:
     """The arrays from `job`, with its "cpu_seconds". It is skipped if these settings have been run."""
-    path = folder / f"{name}-{hashlib.sha256(repr(settings).encode()).hexdigest()[:8]}.npz"
+    path = record_path(folder, name, settings)
     if not path.exists():
         print(f"Running {name}", file=sys.stderr, flush=True)
         start = time.process_time()

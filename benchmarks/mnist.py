@@ -29,7 +29,7 @@ ANGLES = (0, 15, 30, 45, 60, 75, 90, 120, 150, 180)
 WIDTH = 512
 # Ten passes over the 54,000 training images. Dropout gets twice as many.
 SCHEDULE = Schedule(steps=2100, batch_size=256, learning_rate=0.002)
-KL_WEIGHTS = (0.1, 0.01)
+KL_WEIGHT = 0.1
 MEMBERS = 5
 DROPOUT_PASSES = 10
 
@@ -65,13 +65,13 @@ def run_dvi(images: Images, width: int, schedule: Schedule) -> Record:
     generator, start = torch.Generator().manual_seed(0), time.process_time()
     network, likelihood = perceptron([784, width, width, 10], "relu", "diagonal", generator), Categorical()
     model = VariationalModel(network, likelihood, FixedPrior(gain=2))
-    history = train(model, images.training, images.validation, schedule, generator)
+    train(model, images.training, images.validation, schedule, generator)
 
     def predict(x: Tensor) -> Tensor:
         logits = network(x)
         return likelihood.probabilities(Moments(logits.mean.double(), cov=logits.cov.double())).log()
 
-    return {"validation": history.scores.max().item()} | predictions(predict, images, start)
+    return predictions(predict, images, start)
 
 
 def run_plain(images: Images, width: int, schedule: Schedule, dropout: float, seed: int) -> Record:
@@ -112,18 +112,13 @@ def run_all(images: Images, folder: Path, quick: bool) -> dict[str, Record]:
     def run(name: str, job: Callable[..., Record], *settings: object) -> Record:
         return resume(folder, name, (width, *settings, ANGLES), partial(job, images, width, *settings))
 
-    by_weight = {w: run(f"dvi-{w}", run_dvi, replace(schedule, kl_weight=w)) for w in KL_WEIGHTS}
-    print_table(
-        ["KL weight", "Validation log-likelihood"],
-        ([w, f"{r['validation']:.4f}"] for w, r in by_weight.items()),
-    )
+    dvi = run("dvi", run_dvi, replace(schedule, kl_weight=KL_WEIGHT))
     dropout = run("dropout", run_plain, replace(schedule, steps=2 * schedule.steps), 0.5, 0)
     members = [run(f"plain-{seed}", run_plain, schedule, 0.0, seed) for seed in range(MEMBERS)]
     ensemble = {
         "log_p": special.logsumexp([member["log_p"] for member in members], axis=0) - math.log(MEMBERS),
         "training_seconds": sum(member["training_seconds"] for member in members),
     }
-    dvi = max(by_weight.values(), key=lambda record: record["validation"])
     return {"DVI": dvi, "Plain": members[0], "Dropout": dropout, f"Ensemble of {MEMBERS}": ensemble}
 
 

@@ -1,15 +1,14 @@
 """UCI regression on the standard splits, with all splits of a set trained as one batched model.
 
-    python -m benchmarks.uci [--activations relu gelu tanh] [--depths 1 2] [--full]
+    python -m benchmarks.uci [--activations relu gelu tanh] [--depths 1 2] [--sets NAME ...] [--full]
 
 Finished runs are kept, so the command resumes where it stopped.
 """
 
 import math
+from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ import pandas as pd
 import torch
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.checkpoints import Record, command_line, print_table, resume, use_one_thread
+from benchmarks.checkpoints import Record, command_line, print_table, record_path, resume, use_one_thread
 from benchmarks.harness import data_folder
 from pushforward.nn.likelihoods import HeteroscedasticGaussian
 from pushforward.nn.perceptron import perceptron
@@ -104,15 +103,20 @@ def run(splits: Splits, activation: str, hidden: Sequence[int], schedule: Schedu
     }
 
 
-def run_set(name: str, activation: str, depth: int, folder: Path, quick: bool) -> Record:
-    benchmark = SETS[name]
-    table, tests = generated_set() if quick else read_set(name)
-    schedule = Schedule(benchmark.steps, benchmark.batch_size, LEARNING_RATE)
-    if quick:
-        schedule = replace(schedule, steps=2)
-    settings = (activation, [benchmark.width] * depth, schedule)
-    job = partial(run, make_splits(table, tests), *settings)
-    return resume(folder, f"{name}-{activation}-{depth}", (*settings, len(tests)), job)
+def run_depths(name: str, activation: str, options: Namespace) -> dict[int, Record]:
+    """The set's records by depth. A set outside `options.sets` gives only those that are already finished."""
+    benchmark, depths = SETS[name], options.depths
+    table, tests = generated_set() if options.quick else read_set(name)
+    schedule = Schedule(2 if options.quick else benchmark.steps, benchmark.batch_size, LEARNING_RATE)
+    if activation != "relu" and not options.full:
+        tests, depths = tests[: max(2, len(tests) // 4)], depths[:1]
+    folder, records = options.output / ("uci-quick" if options.quick else "uci"), {}
+    for depth in depths:
+        settings = (activation, [benchmark.width] * depth, schedule)
+        key = (folder, f"{name}-{activation}-{depth}", (*settings, len(tests)))
+        if name in options.sets or record_path(*key).exists():
+            records[depth] = resume(*key, partial(run, make_splits(table, tests), *settings))
+    return records
 
 
 def choose_depth(by_depth: dict[int, Record]) -> Record:
@@ -139,10 +143,16 @@ def summary(values: Sequence[float]) -> str:
 
 def report(results: dict[str, dict[str, dict[int, Record]]]) -> None:
     """Print the tables of results[activation][set][depth]."""
-    chosen = {a: {name: choose_depth(runs) for name, runs in sets.items()} for a, sets in results.items()}
+    chosen = {
+        activation: {name: choose_depth(runs) for name, runs in sets.items() if runs}
+        for activation, sets in results.items()
+    }
 
     def ours(name: str, key: str) -> list[str]:
-        return [f"{summary(sets[name][key])} ({len(sets[name][key])})" for sets in chosen.values()]
+        return [
+            f"{summary(sets[name][key])} ({len(sets[name][key])})" if name in sets else "not run"
+            for sets in chosen.values()
+        ]
 
     print("Test log-likelihood ± standard error (splits)\n")
     print_table(
@@ -162,26 +172,20 @@ def report(results: dict[str, dict[str, dict[int, Record]]]) -> None:
 
 
 def report_depths(activation: str, sets: dict[str, dict[int, Record]], chosen: dict[str, Record]) -> None:
-    depths = list(sets["yacht"])
-    level = {name: matches(chosen[name]["test"], SETS[name].dvi) for name in sets}
+    depths = sorted({depth for runs in sets.values() for depth in runs})
+    level = {name: matches(record["test"], SETS[name].dvi) for name, record in chosen.items()}
+
+    def row(name: str) -> list[str]:
+        runs, picks = sets[name], chosen[name]["depth"]
+        cells = [
+            f"{summary(runs[d]['test'])} ({sum(picks == d)})" if d in runs else "not run" for d in depths
+        ]
+        seconds = sum(record["cpu_seconds"] for record in runs.values())
+        return [name, *cells, "yes" if level[name] else "no", f"{seconds:.0f}"]
+
     print(f"{activation}: matches or beats DVI on {sum(level.values())} of {len(level)} sets\n")
-    print_table(
-        [
-            "Set",
-            *(f"Depth {d} (splits that chose it)" for d in depths),
-            "Matches or beats DVI",
-            "CPU seconds",
-        ],
-        (
-            [
-                name,
-                *(f"{summary(runs[d]['test'])} ({(chosen[name]['depth'] == d).sum()})" for d in depths),
-                "yes" if level[name] else "no",
-                f"{sum(record['cpu_seconds'] for record in runs.values()):.0f}",
-            ]
-            for name, runs in sets.items()
-        ),
-    )
+    columns = (f"Depth {depth} (splits that chose it)" for depth in depths)
+    print_table(["Set", *columns, "Matches or beats DVI", "CPU seconds"], map(row, chosen))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -191,17 +195,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--full",
         action="store_true",
-        help="try every depth with every activation, not only with ReLU",
+        help="run every activation as ReLU is run, not just the first depth on a quarter of the splits",
+    )
+    parser.add_argument(
+        "--sets", nargs="*", choices=SETS, default=SETS, help="train only these, and report all finished runs"
     )
     options = parser.parse_args(arguments)
-    folder = options.output / ("uci-quick" if options.quick else "uci")
-    results: dict[str, dict[str, dict[int, Record]]] = {}
-    for activation in options.activations:
-        results[activation] = {name: {} for name in SETS}
-        for depth in options.depths if activation == "relu" or options.full else options.depths[:1]:
-            for name, runs in results[activation].items():
-                runs[depth] = run_set(name, activation, depth, folder, options.quick)
-    report(results)
+    report({a: {name: run_depths(name, a, options) for name in SETS} for a in options.activations})
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The VAE's three objectives on MNIST at equal CPU time, all scored by one sampled ELBO.
 
-    python -m benchmarks.vae [--seconds 40]
+    python -m benchmarks.vae [--seconds 25]
 
 Finished models are kept, so the command resumes where it stopped.
 """
@@ -96,7 +96,7 @@ def plot(results: dict[int, dict[str, Record]], path: Path) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = command_line(__doc__)
-    parser.add_argument("--seconds", type=float, default=40.0, help="the CPU time that each model trains for")
+    parser.add_argument("--seconds", type=float, default=25.0, help="the CPU time that each model trains for")
     options = parser.parse_args(arguments)
     folder = options.output / ("vae-quick" if options.quick else "vae")
     training = Training(8, steps=2) if options.quick else Training(500, options.seconds)

@@ -26,6 +26,13 @@ def test_quick_mode_resumes_with_only_the_missing_run(script, options, row, tmp_
     assert capsys.readouterr().err.count("Running") == 1 < first.err.count("Running")
 
 
+def test_sets_that_are_left_out_are_reported_as_not_run(tmp_path, capsys):
+    uci.main(["--quick", "--output", str(tmp_path), "--sets", "wine"])
+    printed = capsys.readouterr()
+    assert printed.err.count("Running") == printed.err.count("Running wine") == 4
+    assert "| yacht | not run | not run | not run |" in printed.out
+
+
 def test_splits_are_disjoint_and_standardised_on_the_training_rows():
     table, tests = uci.generated_set()
     splits = uci.make_splits(table, tests)

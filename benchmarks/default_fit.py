@@ -1,0 +1,47 @@
+"""What `DVIRegressor()` costs at its defaults: time on concrete, and memory on 100,000 rows.
+
+python -m benchmarks.default_fit
+"""
+
+import resource
+import sys
+import time
+
+import numpy as np
+
+from benchmarks.checkpoints import print_table, use_one_thread
+from benchmarks.uci import read_set
+from pushforward.nn import DVIRegressor
+
+
+def measure(name: str, training: np.ndarray, test: np.ndarray) -> list[object]:
+    """Both tables end in the target. The memory is the whole process's peak so far."""
+    start = time.process_time()
+    model = DVIRegressor(random_state=0).fit(training[:, :-1], training[:, -1])
+    seconds = time.process_time() - start
+    rmse = np.sqrt(np.mean((model.predict(test[:, :-1]) - test[:, -1]) ** 2))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return [
+        name,
+        f"{len(training):,}",
+        model.n_steps_,
+        f"{seconds:.1f}",
+        f"{peak / 2**30:.2f}",
+        f"{rmse:.3f}",
+    ]
+
+
+def main() -> None:
+    table, tests = read_set("concrete")
+    generated = np.random.default_rng(0).normal(size=(110_000, 21))
+    generated[:, -1] = np.sin(generated[:, 0]) + generated[:, 1] * generated[:, 2] + 0.1 * generated[:, -1]
+    rows = [
+        measure("concrete, first split", np.delete(table, tests[0], 0), table[tests[0]]),
+        measure("20 generated features, noise 0.1", *np.split(generated, [100_000])),
+    ]
+    print_table(["Data", "Rows", "Steps", "CPU seconds", "Peak memory (GiB)", "Test RMSE"], rows)
+
+
+if __name__ == "__main__":
+    use_one_thread()
+    main()
