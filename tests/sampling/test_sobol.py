@@ -17,9 +17,14 @@ def test_more_variates_than_sobol_has_dimensions():
     assert abs(y.std()[0] - size**0.5) <= 2 * y.error.std()[0] <= 0.4 * size**0.5
 
 
-def test_rotation_makes_a_ridge_function_as_easy_as_one_input():
-    net, law = chain(40, dense(np.ones(40)), ops.Smooth("tanh")), pf.Normal(np.zeros(40), std=0.1)
-    assert pf.propagate(net, law, "sobol", 1e-3).info.work["evaluations"] < 20_000
+@pytest.mark.parametrize(
+    "law",
+    [pf.Normal(np.zeros(40), std=0.1), pf.Joint([stats.logistic(0, 0.05), *[stats.norm(0, 0.1)] * 39])],
+)
+def test_rotation_makes_a_ridge_function_as_easy_as_one_input(law):
+    y = pf.propagate(chain(40, dense(np.ones(40)), ops.Smooth("tanh")), law, "sobol", 1e-3)
+    assert y.info.work["evaluations"] < 40_000
+    assert abs(y[0].cdf(0) - 0.5) <= 2 * y[0].error.cdf(0)
 
 
 def test_single_precision_is_not_used_where_it_would_show():

@@ -11,6 +11,8 @@ from pushforward.graph.lowering import can_lower, lower
 from pushforward.graph.network import Network
 from pushforward.jit import kernel
 from pushforward.laws.base import Law
+from pushforward.laws.joint import Joint
+from pushforward.laws.marginals import Continuous
 from pushforward.laws.parts import Embedding, UniformCube, UnitNormals
 from pushforward.methods.sampling.compiled import Compiled
 from pushforward.methods.sampling.directions import Rotation, pilot_points, slopes
@@ -32,8 +34,8 @@ _MOST_COMPILED_OPERATIONS = 2**19
 class Sampler:
     """Maps points to outputs: by a compiled kernel, else by torch in single precision, else in double.
 
-    A normal or uniform law is sampled in its own coordinates. Sobol points rotate a normal's into the active
-    directions; for other laws that costs the means about what it gains the probabilities.
+    A normal or uniform law is sampled in its own coordinates. Sobol points are rotated into the active
+    directions of a normal or a copula; for other laws that costs the means what it gains the probabilities.
 
     Attributes:
         chunk: How many points to ask for at a time.
@@ -50,8 +52,9 @@ class Sampler:
         self._single = self._compiled is not None or (tol >= _SINGLE_TOL and self._single_suffices())
         self._checked_for_point_masses = False
         self.chunk = max(8, min(2**17 // self._points.dimension, 2**21 // (law.size + net.outputs.size)))
-        if sobol and self._normal and self._embedding is not None:
-            self._rotate(self._embedding)
+        self._scores = self._normal or (self._embedding is None and _is_copula(law))
+        if sobol and self._scores:
+            self._rotate()
 
     @property
     def threadsafe(self) -> bool:
@@ -90,7 +93,7 @@ class Sampler:
 
     def _inputs(self, replicates: range, start: int, stop: int) -> Floats:
         points = self._points
-        if self._embedding is None or not self._normal:
+        if not self._scores:
             return self._law.from_uniform(
                 points.uniform(replicates, start, stop).reshape(-1, points.dimension)
             )
@@ -98,7 +101,11 @@ class Sampler:
             z = points.normal_singles(replicates, start, stop).astype(np.float64)
         else:
             z = points.normal(replicates, start, stop).reshape(-1, points.dimension).T
-        return self._embedding((z if self._rotation is None else self._rotation.apply(z)).T)
+        return self._from_scores(z if self._rotation is None else self._rotation.apply(z))
+
+    def _from_scores(self, z: Floats) -> Floats:
+        """The inputs [n, size] at normal variates [variates, n]."""
+        return self._law.from_normal(z.T) if self._embedding is None else self._embedding(z.T)
 
     def _deviations(self, x: Floats) -> Singles:
         """The coordinates [uncertain, n] that the compiled kernel takes for a law with none of its own."""
@@ -133,24 +140,25 @@ class Sampler:
     def _agree(self, single: Floats, double: Floats) -> bool:
         return _relative_round_off(single, double, np.sort(double)) <= _ROUND_OFF_SHARE * self._tol
 
-    def _rotate(self, normal: Embedding) -> None:
+    def _rotate(self) -> None:
+        rank = self._points.dimension
         # The pilot may cost about a tenth of the sample, which has some 0.2 / tol^2 points at most.
-        bases = int(
-            min(0.02 / self._tol**2 / (normal.rank + 1), 96, 2**22 / normal.rank / self._body.outputs.size)
-        )
-        if normal.rank == 1 or bases < 4:
+        bases = int(min(0.02 / self._tol**2 / (rank + 1), 96, 2**22 / rank / self._body.outputs.size))
+        if rank == 1 or bases < 4:
             return
         compiled = self._compiled
 
         def body(z: Floats) -> Floats:
             if compiled is not None:
-                return compiled(z.astype(np.float32))
-            return evaluate(self._body, normal(z.T), torch.float32 if self._single else torch.float64)
+                return compiled(
+                    z.astype(np.float32) if self._normal else self._deviations(self._from_scores(z))
+                )
+            return evaluate(
+                self._body, self._from_scores(z), torch.float32 if self._single else torch.float64
+            )
 
-        self._rotation = Rotation.onto(
-            slopes(body, pilot_points(normal.rank, bases)).reshape(-1, normal.rank)
-        )
-        if compiled is not None:
+        self._rotation = Rotation.onto(slopes(body, pilot_points(rank, bases)).reshape(-1, rank))
+        if compiled is not None and self._normal:
             self._compiled = compiled._replace(
                 entry=self._rotation.undo(compiled.entry.astype(float)).astype(np.float32)
             )
@@ -167,6 +175,11 @@ def _own_coordinates(law: Law) -> tuple[Embedding | None, bool]:
     if others or part.embedding.rank != law.variates or not (normal or isinstance(measure, UniformCube)):
         return None, False
     return part.embedding, normal
+
+
+def _is_copula(law: Law) -> bool:
+    """Whether the law is a smooth function of its normal variates, which may then be rotated."""
+    return isinstance(law, Joint) and all(isinstance(m, Continuous | float) for m in law.marginals)
 
 
 def _compiles(net: Network) -> bool:
