@@ -235,9 +235,8 @@ class _Walks:
             error = np.maximum(error, total.error / total.value)
         # No true share is negative. The error grows by as much as an estimate is moved.
         valid = shares.clip(0) / shares.clip(0).sum()
-        return Estimate(valid, (error + abs(valid - shares)).clip(max=1)), float(
-            total.value
-        ) / self._size.points
+        error = (error + abs(valid - shares)).clip(max=1)
+        return Estimate(valid, error), float(total.value) / self._size.points
 
     def _add(self, replicates: range, start: int, stop: int) -> None:
         room = max(_GROUP, _CHUNK_ENTRIES // (self.cost * self._problem.m) // _GROUP * _GROUP)

@@ -6,7 +6,6 @@ scikit-learn's mixtures take no blanks, and filling them first would understate 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
 from scipy.stats import sem
 from sklearn.cluster import kmeans_plusplus
 from sklearn.metrics import pairwise_distances_argmin
@@ -95,7 +94,7 @@ def _refine(mixture: Normals, rows: Floats, prior: Floats, strength: float, sett
     for _ in range(_MOST_STEPS):
         views = [_condition(mean, cov, rows) for mean, cov in zip(mixture.means, mixture.covs, strict=True)]
         joint = np.log(mixture.weights)[:, None] + [view[0] for view in views]
-        total = logsumexp(joint, axis=0)
+        total = np.logaddexp.reduce(joint)
         if total.mean() - previous < settled:
             break
         previous, shares = total.mean(), np.exp(joint - total)
@@ -107,7 +106,7 @@ def _refine(mixture: Normals, rows: Floats, prior: Floats, strength: float, sett
 
 def _log_density(mixture: Normals, rows: Floats) -> Floats:
     each = [_condition(mean, cov, rows)[0] for mean, cov in zip(mixture.means, mixture.covs, strict=True)]
-    return logsumexp(np.log(mixture.weights)[:, None] + each, axis=0)
+    return np.logaddexp.reduce(np.log(mixture.weights)[:, None] + each)
 
 
 def _condition(mean: Floats, cov: Floats, rows: Floats) -> tuple[Floats, Floats, _Doubts]:
