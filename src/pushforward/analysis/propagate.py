@@ -27,7 +27,7 @@ def propagate(
         method: "auto", a method's name, or an instance from `pushforward.methods`. "auto" picks the method
             that should reach `tol` with the least work, among those that can state their error.
         tol: The absolute error wanted of probabilities, and of means and standard deviations in units of the
-            output's standard deviation.
+            output's standard deviation. Sampling takes it as absolute for outputs that are probabilities.
         seed: The same seed gives the same result.
 
     Warns:
