@@ -4,19 +4,18 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.special import ndtri
 
 from pushforward.arrays import Floats
 from pushforward.errors import NoDensityError
 from pushforward.geometry.fibres import image_density
 from pushforward.results.info import Estimate, Info
+from pushforward.results.inversion import invert_cdf
 from pushforward.results.marginal import Marginal, checked_count
 from pushforward.results.piecewise_moments import Moments, estimate_moments
 from pushforward.results.regions import Regions
 
 # Probabilities closer than this are equal but for round-off.
 _SAME_LEVEL = 1e-14
-_MOST_STEPS = 200
 
 
 class PiecewiseMarginal(Marginal):
@@ -72,7 +71,9 @@ class PiecewiseMarginal(Marginal):
             nearest = np.searchsorted(tops, q - _SAME_LEVEL).clip(max=len(values) - 1)
             hit = ((tops - masses)[nearest] - _SAME_LEVEL <= q) & (q <= tops[nearest] + _SAME_LEVEL)
             t[hit], pending = values[nearest[hit]], pending & ~hit
-        t[pending] = _invert(partial(self._below, self._parts, strictly=False), q[pending], *self._support)
+        if pending.any():
+            cdf = partial(self._below, self._parts, strictly=False)
+            t[pending] = invert_cdf(cdf, q[pending], self._support, self.mean(), self.std())
         return t
 
     def point_masses(self) -> tuple[Floats, Floats]:
@@ -145,31 +146,3 @@ class PiecewiseMarginal(Marginal):
         before, after = self.estimate_cdf(t - step), self.estimate_cdf(t + step)
         mean_density = (after.value - before.value) / (2 * step)
         return abs(density - mean_density) + (before.error + after.error) / (2 * step)
-
-
-def _invert(cdf: Callable[[Floats], Floats], q: Floats, low: float, high: float) -> Floats:
-    """Where a CDF that rises from `low` to `high` passes each q, by secant steps kept inside a bracket.
-
-    On the normal scale a CDF is nearly straight, so about six steps reach round-off. All levels share each
-    call of `cdf`, and a step costs a small fraction of one of SciPy's vectorised root finders.
-    """
-    target, floor = ndtri(q), np.maximum(q * 1e-12, 1e-300)
-    lower, upper = np.full(len(q), low), np.full(len(q), high)
-    resolution = 1e-15 * max(abs(low), abs(high))
-    # The CDF itself is only right to round-off, which matters near 1.
-    close = 1e-11 * np.minimum(q, 1 - q) + 4e-16 * q
-    before, before_miss = upper, ndtri(1 - 1e-16) - target
-    t = low + (high - low) * (0.5 + target / 14).clip(0.01, 0.99)
-    for step in range(_MOST_STEPS):
-        level = cdf(t)
-        lower, upper = np.where(level < q, t, lower), np.where(level < q, upper, t)
-        done = (abs(level - q) <= close) | (upper - lower <= resolution)
-        if done.all():
-            break
-        miss = ndtri(np.minimum(np.maximum(level, floor), 1 - 1e-16)) - target
-        with np.errstate(divide="ignore", invalid="ignore"):
-            secant = t - miss * (t - before) / (miss - before_miss)
-        trusted = (lower < secant) & (secant < upper) & (step < 10 or step % 2 == 0)
-        before, before_miss = t, miss
-        t = np.where(done, t, np.where(trusted, secant, (lower + upper) / 2))
-    return t

@@ -29,7 +29,7 @@ class Domain:
     @cached_property
     def masses(self) -> Floats:
         """[cells]."""
-        return self._integrate(1).ravel()
+        return self.moments[:, 0, 0].copy() if "moments" in vars(self) else self._integrate(1).ravel()
 
     @cached_property
     def moments(self) -> Floats:
