@@ -2,6 +2,7 @@ import csv
 import datetime
 
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
@@ -174,3 +175,66 @@ def test_parquet_keeps_its_types(cli):
     assert parquet.read_table("out.parquet").select(own.column_names).equals(own)
     assert cli("run model.onnx rows.parquet -o out.xlsx").code == 0
     assert openpyxl.load_workbook("out.xlsx").active["A2"].value == str(2**62 + 1)
+
+
+@pytest.mark.parametrize("text", ["a,b\n1,5,2,5\n3,5,4,5\n", '"a","b"\n"1",0.5,0.7\n"2",0.6,0.8\n'])
+def test_rows_that_are_all_longer_than_the_header_fail(cli, folder, text):
+    (folder / "rows.csv").write_text(text)
+    result = cli("run model.onnx rows.csv")
+    assert result.code == 3
+    assert ["past the last column" in row["status"] for row in result.rows] == [True, True]
+
+
+def test_a_last_column_needs_no_name(cli, folder):
+    (folder / "rows.csv").write_text("a,b,\n1,2,checked\n")
+    write_workbook("rows.xlsx", data=[["a", "b"], [1, 2, "checked"]])
+    for name in ("rows.csv", "rows.xlsx"):
+        (row,) = cli(f"run model.onnx {name}").rows
+        assert (row[""], row["mean"]) == ("checked", "11.0")
+
+
+def test_a_point_that_may_group_thousands_does_not_outvote_a_decimal_comma(cli, folder):
+    (folder / "rows.csv").write_text("a\tb\n1.250\t2,5\n3.500\t2\n")
+    assert ["ambiguous" in row["status"] for row in cli("run model.onnx rows.csv").rows] == [True, True]
+    assert cli("run model.onnx rows.csv --decimal ,").column("mean") == [3760, 10508]
+    (folder / "rows.csv").write_text("a\tb\n1.250\t2\n")
+    assert cli("run model.onnx rows.csv").column("mean") == [11.75]
+
+
+def test_a_formula_without_a_saved_value_is_not_a_blank(cli):
+    book = write_workbook("rows.xlsx", data=[["a", "b", "a_std"], [1, 2], [], [1, 2]])
+    book["data"]["C2"].number_format = "0.0"
+    book["data"]["C4"] = "=A4/10"
+    book.save("rows.xlsx")
+    blank, formula = cli("run model.onnx rows.xlsx --std a=1").rows
+    assert float(blank["std"]) == pytest.approx(3)
+    assert "the formula '=A4/10' has no saved value" in formula["status"]
+
+
+def test_a_percentage_of_a_percentage_must_be_explained(cli, folder):
+    book = write_workbook("rows.xlsx", data=[["a", "b", "a_std"], [0.12, 0, 0.005], [0.12, 0, 0.005]])
+    for place in ("A2", "C2", "A3"):
+        book["data"][place].number_format = "0.0%"
+    book.save("rows.xlsx")
+    both, points = cli("run model.onnx rows.xlsx").rows
+    assert "percentage points or a share" in both["status"]
+    assert float(points["std"]) == pytest.approx(3 * 0.005)
+    (folder / "spec.toml").write_text('version = 1\ncolumns.a.std = { column = "a_std", relative = true }')
+    assert cli("run model.onnx rows.xlsx --spec spec.toml").column("std") == pytest.approx([0.0018] * 2)
+
+
+def test_zeros_that_a_cell_format_adds_are_kept(cli):
+    book = write_workbook("rows.xlsx", data=[["id", "a", "b"], [7, 1, 2]])
+    book["data"]["A2"].number_format = book["data"]["B2"].number_format = "000"
+    book.save("rows.xlsx")
+    (row,) = cli("run model.onnx rows.xlsx").rows
+    assert (row["id"], row["mean"]) == ("007", "11.0")
+
+
+def test_parquet_keeps_the_index_and_types_of_pandas(cli):
+    own = pd.DataFrame({"n": pd.array([2**62 + 1, None]), "a": 1.0, "b": 2.0}, pd.Index(["p", "q"], name="k"))
+    own.to_parquet("rows.parquet")
+    cli("run model.onnx rows.parquet -o out.parquet")
+    result = pd.read_parquet("out.parquet")
+    pd.testing.assert_frame_equal(result[own.columns], own)
+    assert result["mean"].tolist() == [11, 11]

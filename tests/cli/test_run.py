@@ -1,3 +1,4 @@
+import os
 import sys
 
 import joblib
@@ -159,3 +160,26 @@ def test_a_refusal_is_one_message_and_changes_no_file(cli, folder, linear_model,
     assert message in result.err
     assert result.err.count("\n") == 1
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_two_spellings_of_one_feature_are_refused(cli):
+    assert "The uncertainty of 'a' is given twice" in cli("run model.onnx rows.csv --std a=1 --std A=2").err
+
+
+def test_a_correlation_with_an_exact_input_is_mentioned(cli, folder, caplog):
+    (folder / "spec.toml").write_text('version = 1\ncorrelations = [{ columns = ["a", "b"], value = 0.5 }]')
+    cli("run model.onnx rows.csv --spec spec.toml --std a=1")
+    assert "taken as exact: 'b'." in caplog.text
+
+
+def test_columns_that_are_taken_in_order_are_named(cli, linear_model):
+    linear_model("model.onnx", [[3, 4, 5]])
+    assert "taken in order: 'id', 'a', 'b'" in cli("run model.onnx rows.csv").err
+    assert "taken in order" not in cli("run model.onnx rows.csv --features id,a,b").err
+
+
+def test_an_unwritable_folder_is_refused_before_any_work(cli, folder, monkeypatch):
+    # Permissions do not bind the superuser, who often runs the tests.
+    monkeypatch.setattr("os.access", lambda _, mode, **__: mode != os.W_OK)
+    assert "the folder . is not writable" in cli("run model.onnx rows.csv --report report.html").err
+    assert not (folder / "report.html").exists()

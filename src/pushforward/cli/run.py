@@ -96,6 +96,7 @@ def run(
     """
     from pushforward.tables.files import Files, run_files
     from pushforward.tables.job import Settings, prepare
+    from pushforward.tables.names import listed
     from pushforward.tables.reading import Dialect
     from pushforward.tables.spec import load_spec
     from pushforward.tables.summary import tally
@@ -116,6 +117,8 @@ def run(
     job, table = prepare(
         shared.load_model(model, input_shape, allow_pickle, chosen.features), rows, train, settings
     )
+    if not (chosen.features or job.question.net.feature_names):
+        tell(f"The model's inputs are unnamed, so they are taken in order: {listed(job.features.names)}.")
     try:
         with run_files(job, table, files, workers, resume) as answered:
             counted = tally(answered.answers())

@@ -71,7 +71,7 @@ class Notation:
 
     def number(self, cell: Any) -> float:
         """The cell's value, NaN if it is blank. Raises `TableError` if it holds anything else."""
-        if type(cell) is float:
+        if type(cell) in (float, Percentage):
             return cell
         if isinstance(cell, str):
             if self.mark == "." and _PLAIN["."].fullmatch(cell):
@@ -104,6 +104,10 @@ class Notation:
                 f"{cell!r} is ambiguous; if its {_MARK_NAMES[_OTHER_MARK[self.mark]]} groups thousands, "
                 f"pass --decimal '{self.mark}'"
             )
+        if text.startswith("="):
+            raise TableError(
+                f"the formula {cell!r} has no saved value; open the file in a spreadsheet and save it"
+            )
         other = _read(text, _OTHER_MARK[self.mark]) is not None
         raise TableError(f"{cell!r} is not a number" + f" with a decimal {_MARK_NAMES[self.mark]}" * other)
 
@@ -120,27 +124,31 @@ def is_empty(cell: Any) -> bool:
 def infer_notation(cells: Iterable[tuple[int, Any]], commas_are_usual: bool) -> Notation:
     """The notation that most of the numbers show, given as (row, cell). It is never guessed from "1,234".
 
-    "1.234" alone is enough for a point, unless the file is of a kind in which decimal commas are usual.
+    "1.234" alone is enough for a point, unless the file has a decimal comma or is of a kind in which they are
+    usual.
     """
     votes: Counter[str] = Counter()
     grouping: set[str] = set()
     doubt: tuple[int, str] | None = None
+    presumed = 0
     for row, cell in cells:
         if not isinstance(cell, str) or ("." not in cell and "," not in cell):
             continue
         text = _tidy(cell).removesuffix("%").rstrip()
         marks = [mark for mark in _OTHER_MARK if _read(text, mark) is not None]
         if len(marks) == 2 and "," not in text and not commas_are_usual:
-            marks = ["."]
-        if len(marks) == 2:
+            presumed += 1
+        elif len(marks) == 2:
             doubt = doubt or (row, cell)
         elif marks:
             votes[marks[0]] += 1
             if _OTHER_MARK[marks[0]] in text:
                 grouping.add(marks[0])
-            if votes.total() >= _ENOUGH_EVIDENCE:
-                break
-    if doubt and not votes:
+        if votes.total() + presumed >= _ENOUGH_EVIDENCE:
+            break
+    if votes["."] or not votes[","]:
+        votes["."] += presumed
+    if doubt and not votes.total():
         raise TableError(
             f"Row {doubt[0]} has {doubt[1]!r}, and no other number shows whether that mark is a decimal mark "
             "or groups thousands. Give the decimal mark: --decimal '.' or --decimal ','."

@@ -126,8 +126,8 @@ def refuse_stray_cells(row: Row, width: int) -> None:
     """A row that is too long has probably slipped sideways, so none of its cells can be trusted."""
     if len(row) > width:
         raise TableError(
-            f"past the last column: {listed(row[width:])}; put quotation marks round any cell that holds "
-            "the delimiter"
+            f"past the last column: {listed(row[width:])}; name every column, and put quotation marks round "
+            "any cell that holds the delimiter, such as a decimal comma"
         )
 
 

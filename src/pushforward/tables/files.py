@@ -1,6 +1,7 @@
 """A run from files to files, which can be broken off at any moment and taken up again."""
 
 import hashlib
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -43,6 +44,8 @@ class Files:
                 )
             if not target.parent.is_dir():
                 raise TableError(f"Cannot write {target}: there is no folder {target.parent}.")
+            if not os.access(target.parent, os.W_OK):
+                raise TableError(f"Cannot write {target}: the folder {target.parent} is not writable.")
             if target.exists() and not target.is_file():
                 raise TableError(f"Cannot write {target}: it is not a regular file.")
             taken.add(target.resolve())

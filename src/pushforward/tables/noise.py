@@ -15,7 +15,7 @@ from pushforward.laws.joint import Joint
 from pushforward.laws.marginals import Gaussian, LogNormal, Rectangular, Triangular
 from pushforward.laws.normal import Normal
 from pushforward.laws.uniform import Uniform
-from pushforward.tables.cells import Notation
+from pushforward.tables.cells import Notation, Percentage
 from pushforward.tables.features import STD_SUFFIX, Features
 from pushforward.tables.names import Names, folded, listed
 from pushforward.tables.reading import Row, Table
@@ -37,6 +37,11 @@ class Source:
     def std(self, row: Row, reading: float, notation: Notation) -> float:
         size, percentage = (math.nan, False) if self.column is None else notation.amount(row[self.column])
         spread = self.in_cell
+        if percentage and size > 0 and isinstance(reading, Percentage) and not spread.relative:
+            raise TableError(
+                "the reading is a percentage too, so this could be percentage points or a share of it; "
+                "format the uncertainty as a plain number for points, or set relative = true in the spec"
+            )
         if math.isnan(size):
             if self.fallback is None:
                 raise TableError("the uncertainty is blank; write 0 for a reading that is exact")
@@ -104,7 +109,11 @@ class Noise:
 
 def match_noise(spec: Spec, features: Features, table: Table) -> Noise:
     inputs, header = Names(features.names, "feature"), Names(table.header, "column")
-    given = {inputs.require(name, "to give an uncertainty"): entry for name, entry in spec.columns.items()}
+    given: dict[int, Uncertainty] = {}
+    for name, entry in spec.columns.items():
+        if (k := inputs.require(name, "to give an uncertainty")) in given:
+            raise TableError(f"The uncertainty of {features.names[k]!r} is given twice. Keep one.")
+        given[k] = entry
     sources, readings = {}, set(features.columns)
     for k, name in enumerate(features.names):
         own = header.find(name + STD_SUFFIX)
@@ -117,10 +126,17 @@ def match_noise(spec: Spec, features: Features, table: Table) -> Noise:
             )
         sources[k] = source
     noise = Noise(features.names, sources, _correlation(spec, inputs))
-    used = {*features.columns, *noise.columns}
-    if unused := [n for c, n in enumerate(table.header) if c not in used and folded(n).endswith(STD_SUFFIX)]:
-        logging.getLogger("pushforward").warning("Not used as any feature's uncertainty: %s.", listed(unused))
+    _mention_unused(noise, features, table)
     return noise
+
+
+def _mention_unused(noise: Noise, features: Features, table: Table) -> None:
+    log, used = logging.getLogger("pushforward"), {*features.columns, *noise.columns}
+    if unused := [n for c, n in enumerate(table.header) if c not in used and folded(n).endswith(STD_SUFFIX)]:
+        log.warning("Not used as any feature's uncertainty: %s.", listed(unused))
+    correlated = [] if noise.correlation is None else np.flatnonzero((noise.correlation != 0).sum(1) > 1)
+    if exact := [noise.names[k] for k in correlated if k not in noise.sources]:
+        log.warning("Correlated, but given no uncertainty and so taken as exact: %s.", listed(exact))
 
 
 def _source(name: str, entry: Uncertainty | None, own_column: int | None, header: Names) -> Source | None:

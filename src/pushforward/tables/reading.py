@@ -4,13 +4,14 @@ import csv
 import io
 import itertools
 import logging
+import re
 import warnings
 import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -102,8 +103,7 @@ def open_table(
         case "xlsx":
             return _from_workbook(path, dialect.sheet, wanted)
     delimiter = _find_delimiter(path, dialect.encoding)
-    table = _below_header(str(path), partial(_text_rows, path, dialect.encoding, delimiter), wanted)
-    return replace(table, delimiter=delimiter)
+    return _below_header(str(path), partial(_text_rows, path, dialect.encoding, delimiter), wanted, delimiter)
 
 
 def _from_frame(frame: "pd.DataFrame") -> Table:
@@ -150,27 +150,54 @@ def _from_workbook(path: Path, sheet: str | None, wanted: set[str]) -> Table:
 
 
 def _sheet_rows(path: Path, sheet: str) -> Generator[Row, None, None]:
-    with _workbook(path) as book:
+    """The saved values. A formula that has none comes as its text, so that it is not taken for a blank."""
+    with (
+        _reading(path, "xlsx"),
+        closing(_sheet_cells(path, sheet, data_only=True)) as saved,
+        closing(_sheet_cells(path, sheet, data_only=False)) as sources,
+    ):
+        # The formulas take a second pass, which goes only as far as the cells that lack a value.
+        formulas = enumerate(sources)
+        for number, cells in enumerate(saved):
+            row = [_sheet_value(cell) for cell in cells]
+            if unsaved := [k for k, cell in enumerate(cells) if _may_be_unsaved(cell)]:
+                source = next(found for position, found in formulas if position == number)
+                for k in unsaved:
+                    row[k] = getattr(source[k].value, "text", source[k].value)
+            yield row
+
+
+def _may_be_unsaved(cell: Any) -> bool:
+    from openpyxl.cell.read_only import EMPTY_CELL
+
+    # A formula whose saved value is empty text has another type.
+    return cell.value is None and cell is not EMPTY_CELL and cell.data_type == "n"
+
+
+def _sheet_cells(path: Path, sheet: str, data_only: bool) -> Generator[Row, None, None]:
+    with _workbook(path, data_only) as book:
         page = book[sheet]
         # Some writers record too small a range, which would silently drop rows.
         page.reset_dimensions()
-        for cells in page.iter_rows():
-            yield [_sheet_value(cell) for cell in cells]
+        yield from page.iter_rows()
 
 
 @contextmanager
-def _workbook(path: Path) -> Iterator[Any]:
+def _workbook(path: Path, data_only: bool = True) -> Iterator[Any]:
     import openpyxl
 
     with _reading(path, "xlsx"):
         # openpyxl warns of styles and extensions that it skips, none of which hold values.
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+            book = openpyxl.load_workbook(path, read_only=True, data_only=data_only)
         with closing(book):
             yield book
 
 
 def _sheet_value(cell: Any) -> Any:
+    """The value, with what its format adds to its meaning: the zeros of 007, or a per cent sign."""
+    if type(cell.value) is int and cell.value >= 0 and re.fullmatch("00+", cell.number_format):
+        return str(cell.value).zfill(len(cell.number_format))
     if type(cell.value) not in (int, float) or not cell.number_format.endswith("%"):
         return cell.value
     value = Percentage(cell.value)
@@ -242,7 +269,9 @@ def _reading(path: Path, kind: str) -> Iterator[None]:
         raise TableError(f"Cannot read {path} as {kind}: {cause}. Save it again, or as CSV.") from None
 
 
-def _below_header(name: str, grid: Callable[[], Generator[Row, None, None]], wanted: set[str]) -> Table:
+def _below_header(
+    name: str, grid: Callable[[], Generator[Row, None, None]], wanted: set[str], delimiter: str | None = None
+) -> Table:
     """The table in a grid of cells that may have a title, empty rows and empty columns on its right."""
 
     def filled() -> Iterator[Row]:
@@ -254,6 +283,10 @@ def _below_header(name: str, grid: Callable[[], Generator[Row, None, None]], wan
         raise TableError(f"{name} is empty. It needs a row of column names, and then the readings.")
     position = _find_header(top, wanted)
     width = max(_extent(top[position]), _usual_extent(top[position:]))
+    if delimiter is not None:
+        # Cells that the header's line has no place for come from decimal commas or row names, which shift
+        # the readings. A column that merely lacks a name has its delimiter there.
+        width = min(width, len(top[position]))
     header = tuple("" if cell is None else str(cell) for cell in _fitted(top[position], width))
     if _is_data(header, wanted):
         raise TableError(f"{name} begins with numbers. Add a first row that names the columns.")
@@ -261,6 +294,7 @@ def _below_header(name: str, grid: Callable[[], Generator[Row, None, None]], wan
         name,
         header,
         lambda: (_fitted(row, width) for row in itertools.islice(filled(), position + 1, None)),
+        delimiter,
     )
 
 

@@ -161,7 +161,7 @@ def _write_parquet(answered: Answered, file: IO[bytes]) -> None:
     schema = answered.table.schema
     own_types = schema.types if schema else _column_types(answered)
     types = [*own_types, *answered.job.schema.types]
-    schema_out = pa.schema(zip(answered.header, types, strict=True))
+    schema_out = pa.schema(zip(answered.header, types, strict=True), schema.metadata if schema else None)
     rows = ((*cells, *answer) for cells, answer in (answered.pairs() if schema else answered.typed_pairs()))
     with parquet.ParquetWriter(file, schema_out) as writer:
         while group := list(islice(rows, max(1, _PARQUET_GROUP_CELLS // len(types)))):
