@@ -245,5 +245,7 @@ def test_a_pipeline_with_categories_gives_its_own_probabilities():
     assert result[["p_fail", "p_pass"]][:2].to_numpy() == pytest.approx(known)
     assert result["p_pass"][2] == pytest.approx(known[:, 1] @ [0.3, 0.7], abs=0.1)
     assert "'brass' is not one of the model's categories" in result["status"][3]
+    without_note = pf.propagate_table(model, table.drop(columns="note"), train=train.drop(columns="note"))
+    pd.testing.assert_frame_equal(without_note, result.drop(columns="note"))
     with pytest.raises(pf.PushforwardError, match="'alloy' is a category"):
         pf.propagate_table(model, table, std={"alloy": 1})

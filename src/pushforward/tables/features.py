@@ -24,28 +24,27 @@ class Features:
     """The model's inputs, in its order.
 
     Attributes:
-        columns: The position of each in the table.
+        columns: The position of each in the table, which need not have those that are `ignored`.
         labels: The categories of those that have any, by input.
         ignored: Those that the model drops, as a pipeline does an id column. Their cells are never read.
     """
 
     names: tuple[str, ...]
-    columns: tuple[int, ...]
+    columns: Mapping[int, int]
     labels: Mapping[int, Labels]
     ignored: frozenset[int]
 
     @property
     def numeric_columns(self) -> list[int]:
         return [
-            column for k, column in enumerate(self.columns) if k not in self.labels and k not in self.ignored
+            column for k, column in self.columns.items() if k not in self.labels and k not in self.ignored
         ]
 
     def read(self, row: Row, notation: Notation) -> list[float]:
         """One row's values, NaN where a cell is blank."""
-        values = []
-        for k, column in enumerate(self.columns):
+        values = [0.0] * len(self.names)
+        for k, column in self.columns.items():
             if k in self.ignored:
-                values.append(0.0)
                 continue
             try:
                 value = (
@@ -57,7 +56,7 @@ class Features:
                     raise TableError(f"{str(row[column])!r} is not finite")
             except TableError as cause:
                 raise TableError(f"column {self.names[k]!r}: {cause}") from None
-            values.append(value)
+            values[k] = value
         return values
 
 
@@ -83,10 +82,10 @@ def feature_names(net: Network, spec: Spec) -> tuple[str, ...] | None:
 
 def match_features(net: Network, spec: Spec, table: Table) -> Features:
     """Match by name where there are names, else by order."""
-    names = feature_names(net, spec)
+    names, ignored = feature_names(net, spec), _ignored_inputs(net)
     if names is None:
-        columns = reading_columns(table.header, spec)
-        names = tuple(table.header[column].strip() for column in columns)
+        columns = dict(enumerate(reading_columns(table.header, spec)))
+        names = tuple(table.header[column].strip() for column in columns.values())
         if len(columns) != net.input_size:
             raise TableError(
                 f"The model takes {net.input_size} unnamed inputs in shape {net.input_shape}, but "
@@ -94,9 +93,11 @@ def match_features(net: Network, spec: Spec, table: Table) -> Features:
                 "inputs, in its order, with --features A,B,..."
             )
     else:
-        columns = _columns_named(names, table, "Rename the columns, or list them with --features A,B,...")
+        columns = _columns_named(
+            names, ignored, table, "Rename the columns, or list them with --features A,B,..."
+        )
     labels = {k: Labels(categories) for k, categories in net.categories.items()}
-    return Features(names, tuple(columns), labels, _ignored_inputs(net))
+    return Features(names, columns, labels, ignored)
 
 
 def reading_columns(header: Sequence[str], spec: Spec) -> list[int]:
@@ -109,8 +110,10 @@ def reading_columns(header: Sequence[str], spec: Spec) -> list[int]:
 def read_training(source: Any, features: Features, dialect: Dialect) -> Floats:
     """The features [rows, inputs] of a training table, matched by name. NaN stands for a blank."""
     table = open_table(source, dialect, features.names)
-    columns = _columns_named(features.names, table, "The training table needs every feature, by name.")
-    own = replace(features, columns=tuple(columns))
+    columns = _columns_named(
+        features.names, features.ignored, table, "The training table needs every feature, by name."
+    )
+    own = replace(features, columns=columns)
     notation = table.notation(own.numeric_columns, dialect.decimal)
     rows = []
     for number, row in enumerate(table.rows(), 1):
@@ -119,7 +122,7 @@ def read_training(source: Any, features: Features, dialect: Dialect) -> Floats:
             rows.append(np.array(own.read(row, notation)))
         except TableError as cause:
             raise TableError(f"Cannot train on {table.name}: row {number}, {cause}.") from None
-    return np.reshape(rows, (-1, len(columns)))
+    return np.reshape(rows, (-1, len(features.names)))
 
 
 def refuse_stray_cells(row: Row, width: int) -> None:
@@ -140,17 +143,19 @@ def _ignored_inputs(net: Network) -> frozenset[int]:
     return frozenset(ignored)
 
 
-def _columns_named(names: Sequence[str], table: Table, remedy: str) -> list[int]:
+def _columns_named(
+    names: Sequence[str], optional: frozenset[int], table: Table, remedy: str
+) -> dict[int, int]:
     header = Names(table.header, "column")
-    found = [header.find(name) for name in names]
-    columns = [column for column in found if column is not None]
-    if absent := [name for name, column in zip(names, found, strict=True) if column is None]:
-        unused = [name for column, name in enumerate(table.header) if column not in columns]
+    columns = {k: column for k, name in enumerate(names) if (column := header.find(name)) is not None}
+    used = set(columns.values())
+    if absent := [name for k, name in enumerate(names) if k not in columns and k not in optional]:
+        unused = [name for column, name in enumerate(table.header) if column not in used]
         hint = f" {suggestion(absent[0], unused)}" if len(absent) == 1 and unused else ""
         raise TableError(
             f"There is no column {listed(absent)} in {table.name}.{hint} The model's inputs are "
             f"{listed(names)}; the columns are {listed(table.header)}. {remedy}"
         )
-    if len(set(columns)) < len(columns):
+    if len(used) < len(columns):
         raise TableError(f"Two of the features {listed(names)} match one column of {table.name}. {remedy}")
     return columns

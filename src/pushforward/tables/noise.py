@@ -114,7 +114,7 @@ def match_noise(spec: Spec, features: Features, table: Table) -> Noise:
         if (k := inputs.require(name, "to give an uncertainty")) in given:
             raise TableError(f"The uncertainty of {features.names[k]!r} is given twice. Keep one.")
         given[k] = entry
-    sources, readings = {}, set(features.columns)
+    sources, readings = {}, set(features.columns.values())
     for k, name in enumerate(features.names):
         own = header.find(name + STD_SUFFIX)
         source = _source(name, given.get(k), None if own in readings else own, header)
@@ -131,7 +131,7 @@ def match_noise(spec: Spec, features: Features, table: Table) -> Noise:
 
 
 def _mention_unused(noise: Noise, features: Features, table: Table) -> None:
-    log, used = logging.getLogger("pushforward"), {*features.columns, *noise.columns}
+    log, used = logging.getLogger("pushforward"), {*features.columns.values(), *noise.columns}
     if unused := [n for c, n in enumerate(table.header) if c not in used and folded(n).endswith(STD_SUFFIX)]:
         log.warning("Not used as any feature's uncertainty: %s.", listed(unused))
     correlated = [] if noise.correlation is None else np.flatnonzero((noise.correlation != 0).sum(1) > 1)

@@ -15,7 +15,8 @@ _LABEL_CHARACTERS = 40
 
 def label_columns(job: Job) -> list[int]:
     """The first few columns that the model does not read, which probably say which row is which."""
-    used = {*job.features.columns, *job.noise.columns}
+    read = [column for k, column in job.features.columns.items() if k not in job.features.ignored]
+    used = {*read, *job.noise.columns}
     return [column for column in range(len(job.header)) if column not in used][:_LABEL_COLUMNS]
 
 
