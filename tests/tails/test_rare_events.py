@@ -191,3 +191,37 @@ def test_bad_arguments_are_refused(arguments, message):
 def test_a_model_that_gives_nan_is_refused():
     with pytest.raises(pf.PushforwardError, match="NaN"):
         pf.probability(black_box(lambda x: np.where(x[:, 0] > 0, x[:, 0], np.nan), 1), standard(1), above=3)
+
+
+def _with_a_rare_wide_part(kind):
+    """Ten inputs whose sum has the standard deviation 5 sqrt(10) with probability 1e-4, else about sqrt(10)."""
+    weights, stds = [0.5, 1e-4, 0.5 - 1e-4], [1, 5, 1.01]
+    if kind == "gaussian mixture":
+        return pf.GaussianMixture(np.zeros((3, 10)), [s**2 * np.eye(10) for s in stds], weights)
+    law = pf.Mixture([pf.Normal(np.zeros(10), std=s) for s in stds], weights)
+    return pf.Partial(np.zeros(10), np.arange(10)[::-1], law) if kind == "partial" else law
+
+
+@pytest.mark.parametrize("kind", ["mixture", "gaussian mixture", "partial"])
+def test_a_rare_component_between_two_common_ones_is_found(kind):
+    p = pf.probability(chain(10, dense(np.full(10, 10**-0.5))), _with_a_rare_wide_part(kind), above=5.5)
+    assert p.converged
+    assert p.value == pytest.approx(1e-4 * sf(1.1) + (sf(5.5) + sf(5.5 / 1.01)) / 2, rel=0.1)
+
+
+def test_the_extreme_samples_of_a_kernel_density_estimate_are_found():
+    samples, weights = np.random.default_rng(0).normal(size=(3000, 6)), np.r_[0, np.ones(5)] / 5**0.5
+    sums = samples @ weights
+    p = pf.probability(chain(6, dense(weights)), pf.KDE(samples, 0.4), above=5.3)
+    assert p.converged
+    assert p.value == pytest.approx(sf((5.3 - sums) / (0.4 * sums.std(ddof=1))).mean(), rel=0.1)
+
+
+def test_a_rare_category_between_two_common_ones_is_found():
+    category = stats.rv_discrete(values=([-1, 0, 1], [0.5, 1e-4, 0.5 - 1e-4]))
+    # The sum of nine inputs over 3, less 4 unless the category is 0.
+    spread = np.r_[0, np.full(9, 1 / 3)]
+    net = chain(10, dense([np.eye(10)[0], spread], [0, 100]), ABS, dense([-4, 1], -100))
+    p = pf.probability(net, pf.Joint([category(), *[stats.norm()] * 9]), above=1.5)
+    assert p.converged
+    assert p.value == pytest.approx(1e-4 * sf(1.5) + sf(5.5), rel=0.1)

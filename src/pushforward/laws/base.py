@@ -1,6 +1,8 @@
 """What every method may ask of the distribution of the inputs."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -46,6 +48,14 @@ class Law(ABC):
         its weighted proposals do not.
         """
         return self.from_normal(z), np.ones(len(z))
+
+    def ranked(self, margin: Callable[[Floats], Floats]) -> Self:
+        """The same law, with any components in rising order of their chance of a positive `margin`.
+
+        `margin` maps inputs [n, size] to [n]. This too is for searches: a dangerous component is then at the
+        end of the variate that picks it, and not a thin slice in the middle to which nothing points.
+        """
+        return self
 
     def sample(self, n: int, seed: int | np.random.Generator | None = 0) -> Floats:
         """Independent draws [n, size]."""

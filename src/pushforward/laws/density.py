@@ -82,7 +82,7 @@ class Density(Law):
         return self._integrals[2].copy()
 
     def parts(self, tail: float = 1e-12) -> tuple[Part, ...]:
-        return (Part(1.0, self._cube, CubeDensity(lambda z: self._density((z + 1) / 2))),)
+        return (Part(1.0, self._cube, CubeDensity(self._density_on_cube)),)
 
     @cached_property
     def _integrals(self) -> tuple[float, Floats, Floats]:
@@ -111,6 +111,9 @@ class Density(Law):
                 f"{NODES[self._cube.rank]} points a side. {_SHRINK}"
             )
         return np.divide(values, heights, out=np.zeros(len(values)), where=heights > 0)
+
+    def _density_on_cube(self, z: Floats) -> Floats:
+        return self._density((z + 1) / 2)
 
     def _density(self, points: Floats) -> Floats:
         """The user's function, checked, at points of the unit cube."""

@@ -1,8 +1,9 @@
 """Gaussian mixtures, and kernel density estimates."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Iterator
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,11 +12,13 @@ from pushforward.errors import LawError
 from pushforward.laws.base import Law
 from pushforward.laws.checks import finite_rows, probabilities
 from pushforward.laws.covariance import factorise, square_matrix
-from pushforward.laws.mixture import Choice, weighted_mean
+from pushforward.laws.mixture import Choice, ranking_variates, weighted_mean
 from pushforward.laws.parts import Embedding, Part, UnitNormals
 
 # The distance from a singular covariance's range, in standard deviations, that its rank cannot resolve.
 _IN_RANGE = 1e-6
+# Components further apart than this, in standard deviations, would lose digits to a shared origin.
+_FURTHEST = 1e4
 
 
 class GaussianMixture(Law):
@@ -45,12 +48,15 @@ class GaussianMixture(Law):
     def from_normal(self, z: Floats) -> Floats:
         if len(self._means) == 1:
             return self._means + self._kernels[0](z)
-        chosen = self._choice.from_normal(z[:, 0])
-        x, kernel_of = self._means[chosen], self._kernel_of[chosen]
-        for k, kernel in enumerate(self._kernels):
-            rows = kernel_of == k if len(self._kernels) > 1 else slice(None)
-            x[rows] += kernel(z[rows, 1 : 1 + kernel.rank])
-        return x
+        return self._draw(self._choice.from_normal(z[:, 0]), z[:, 1:])
+
+    def ranked(self, margin: Callable[[Floats], Floats]) -> Self:
+        count, twin = len(self._means), copy.copy(self)
+        if count > 1:
+            variates = ranking_variates(count, self.variates - 1)
+            draws = (self._draw(np.arange(count), np.tile(z, (count, 1))) for z in variates)
+            twin._choice = Choice.ranked(self._weights, np.column_stack([margin(x) for x in draws]))
+        return twin
 
     def mean(self) -> Floats:
         return weighted_mean(self._means, self._weights)
@@ -69,6 +75,14 @@ class GaussianMixture(Law):
             for k, kernel in enumerate(self._kernels)
             for part in _flats(kernel, self._means[self._kernel_of == k], self._weights[self._kernel_of == k])
         )
+
+    def _draw(self, chosen: Ints, z: Floats) -> Floats:
+        """Inputs [n, size] from the `chosen` components [n], at the variates that follow the choice."""
+        x, kernel_of = self._means[chosen], self._kernel_of[chosen]
+        for k, kernel in enumerate(self._kernels):
+            rows = kernel_of == k if len(self._kernels) > 1 else slice(None)
+            x[rows] += kernel(z[rows, : kernel.rank])
+        return x
 
     def _within(self) -> Floats:
         """The mean variance [size] within a component."""
@@ -123,13 +137,13 @@ def _distinct_kernels(covs: Any, count: int, size: int) -> tuple[list[Embedding]
 
 
 def _flats(kernel: Embedding, means: Floats, weights: Floats) -> Iterator[Part]:
-    """Components of one covariance, as one part for each translate of its range that holds some of them."""
+    """Components of one covariance, as one part for each nearby group in a translate of its range."""
     std = kernel.std()
     while len(means):
         apart = means - means[0]
         centres = _coordinates(kernel, apart)
         slack = _IN_RANGE * std + 1e-14 * (std > 0) * (abs(means) + abs(means[0]))
-        inside = (abs(kernel(centres) - apart) <= slack).all(axis=1)
+        inside = (abs(kernel(centres) - apart) <= slack).all(axis=1) & (abs(centres) <= _FURTHEST).all(axis=1)
         weight = weights[inside].sum()
         shares = weights[inside] / weight
         embedding = Embedding(weighted_mean(means[inside], shares), kernel.indices, kernel.factor)

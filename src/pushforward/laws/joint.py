@@ -1,9 +1,11 @@
 """Any marginals, joined by a Gaussian copula."""
 
+import copy
 import itertools
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -23,6 +25,7 @@ from pushforward.laws.marginals import (
     Scalar,
     read_marginal,
 )
+from pushforward.laws.mixture import Choice, ranking_variates
 from pushforward.laws.parts import CubeDensity, Embedding, Measure, Part, UniformCube, UnitNormals
 from pushforward.laws.uniform import cube_onto
 
@@ -78,6 +81,20 @@ class Joint(Law):
             x[:, k] = marginal.from_uniform(levels)
         return x
 
+    def ranked(self, margin: Callable[[Floats], Floats]) -> Self:
+        """The values of each independent discrete input are ranked. A copula needs them to rise."""
+        twin = copy.copy(self)
+        twin._varying = dict(self._varying)
+        for k, marginal in self._varying.items():
+            if isinstance(marginal, Choices) and not self._is_correlated(k):
+                values, weights = marginal.values, marginal.weights
+                draws = self.from_normal(ranking_variates(len(values), self.variates))
+                x = np.tile(draws, (len(values), 1))
+                x[:, k] = values.repeat(len(draws))
+                choice = Choice.ranked(weights, margin(x).reshape(len(values), -1))
+                twin._varying[k] = Choices(values, weights, choice)
+        return twin
+
     def mean(self) -> Floats:
         return self._known + self._moment(0, "mean")
 
@@ -124,10 +141,11 @@ class Joint(Law):
     def _check_choices(self, discrete: list[int], choices: dict[int, Choices]) -> None:
         if len(discrete) > len(choices) or math.prod(len(m.values) for m in choices.values()) > MOST_CHOICES:
             raise _only_sampled(discrete, f"has more than {MOST_CHOICES} discrete choices")
-        if self.correlation is not None:
-            linked = [k for k in discrete if np.count_nonzero(self.correlation[k, self.uncertain]) > 1]
-            if linked:
-                raise _only_sampled(linked, "is both discrete and correlated")
+        if linked := [k for k in discrete if self._is_correlated(k)]:
+            raise _only_sampled(linked, "is both discrete and correlated")
+
+    def _is_correlated(self, column: int) -> bool:
+        return self.correlation is not None and np.count_nonzero(self.correlation[column, self.uncertain]) > 1
 
     def _continuous_part(
         self, columns: Ints, marginals: list[Continuous], tail: float
@@ -146,11 +164,14 @@ class Joint(Law):
         share = tail / (2 * len(columns))
         low, high, cuts = np.array([_ends(m, k, share) for k, m in zip(columns, marginals, strict=True)]).T
         cube = cube_onto(low, high)
-
-        def pdf(z: Floats) -> Floats:
-            return joint_density(marginals, correlation, (cube.offset + cube.factor * z).clip(low, high))
-
+        pdf = partial(_density_on_cube, marginals, correlation, low, high)
         return cube.offset, cube.factor, CubeDensity(pdf, share * cuts.sum())
+
+
+def _density_on_cube(
+    marginals: list[Continuous], correlation: Floats, low: Floats, high: Floats, z: Floats
+) -> Floats:
+    return joint_density(marginals, correlation, cube_onto(low, high)(z).clip(low, high))
 
 
 def _ends(marginal: Continuous, column: int, share: float) -> tuple[float, float, int]:

@@ -161,10 +161,10 @@ class LogNormal(Continuous):
 
 
 class Choices(Scalar):
-    """Rising `values` with positive `weights` that sum to 1."""
+    """Rising `values` with positive `weights` that sum to 1. A `choice` may draw them in another order."""
 
-    def __init__(self, values: Floats, weights: Floats) -> None:
-        self.values, self.weights, self._choice = values, weights, Choice(weights)
+    def __init__(self, values: Floats, weights: Floats, choice: Choice | None = None) -> None:
+        self.values, self.weights, self._choice = values, weights, choice or Choice(weights)
 
     def from_normal(self, z: Floats) -> Floats:
         return self.values[self._choice.from_normal(z)]

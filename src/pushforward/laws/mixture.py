@@ -1,9 +1,10 @@
 """Finite mixtures of any laws."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -16,18 +17,33 @@ from pushforward.laws.parts import Part
 
 
 class Choice:
-    """Picks one of several components from one variate, as exactly for a rare last as for a rare first."""
+    """Picks one of several components from one variate, as exactly for a rare last as for a rare first.
 
-    def __init__(self, weights: Floats) -> None:
+    A rising variate passes through the components in `order`; by default, as they are given.
+    """
+
+    def __init__(self, weights: Floats, order: Ints | None = None) -> None:
+        self._order = np.arange(len(weights)) if order is None else order
+        weights = weights[self._order]
         self._below = np.cumsum(weights)[:-1]
         above = np.cumsum(weights[::-1])[::-1][1:]
         self._steps = np.where(self._below < above, ndtri(self._below), -ndtri(above))
 
+    @classmethod
+    def ranked(cls, weights: Floats, margins: Floats) -> "Choice":
+        """The order in which `margins` [components, draws] are ever more likely to be positive.
+
+        Among components that seem alike, the rarest come last.
+        """
+        with np.errstate(all="ignore"):
+            scores = margins.mean(axis=1) / (margins - margins[:, :1]).std(axis=1)
+        return cls(weights, np.lexsort((-weights, np.where(np.isnan(scores), -np.inf, scores))))
+
     def from_normal(self, z: Floats) -> Ints:
-        return np.searchsorted(self._steps, z, side="right")
+        return self._order[np.searchsorted(self._steps, z, side="right")]
 
     def from_uniform(self, u: Floats) -> Ints:
-        return np.searchsorted(self._below, u, side="right")
+        return self._order[np.searchsorted(self._below, u, side="right")]
 
 
 class Mixture(Law):
@@ -76,6 +92,13 @@ class Mixture(Law):
             x[rows], weights[rows] = law.weighted_from_normal(own)
         return x, weights
 
+    def ranked(self, margin: Callable[[Floats], Floats]) -> Self:
+        z, twin = ranking_variates(len(self.laws), self.variates), copy.copy(self)
+        margins = np.array([margin(law.from_normal(z[:, : law.variates])) for law in self.laws])
+        twin.laws = [law.ranked(margin) for law in self.laws]
+        twin._choice = Choice.ranked(self.weights, margins)
+        return twin
+
     def mean(self) -> Floats:
         return weighted_mean(self._means, self.weights)
 
@@ -110,6 +133,12 @@ class Mixture(Law):
         for k in np.unique(chosen):
             rows = np.flatnonzero(chosen == k)
             yield rows, self.laws[k], variates[rows, 1 : 1 + self.laws[k].variates]
+
+
+def ranking_variates(components: int, variates: int) -> Floats:
+    """Opposite pairs of normal draws [n, variates] that all components share; fewer where those are many."""
+    half = np.random.default_rng(0).standard_normal((min(1 + 2**12 // components, 16), variates))
+    return np.concatenate([half, -half])
 
 
 def weighted_mean(rows: Floats, weights: Floats) -> Floats:

@@ -1,7 +1,9 @@
 """An input of which only some entries are uncertain."""
 
+import copy
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -42,6 +44,11 @@ class Partial(Law):
     def weighted_from_normal(self, z: Floats) -> tuple[Floats, Floats]:
         values, weights = self.law.weighted_from_normal(z)
         return self._fill(values), weights
+
+    def ranked(self, margin: Callable[[Floats], Floats]) -> Self:
+        twin = copy.copy(self)
+        twin.law = self.law.ranked(lambda values: margin(self._fill(values)))
+        return twin
 
     def mean(self) -> Floats:
         return self._fill(self.law.mean())

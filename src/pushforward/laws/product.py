@@ -1,6 +1,8 @@
 """Independent laws of two separate groups of inputs."""
 
 import itertools
+from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 
@@ -33,6 +35,13 @@ class Product(Law):
     def from_uniform(self, u: Floats) -> Floats:
         own, others = np.hsplit(u, [self.law.variates])
         return self._fill(self.rest.from_uniform(others), self.law.from_uniform(own))
+
+    def ranked(self, margin: Callable[[Floats], Floats]) -> Self:
+        """Each group is ranked with the other at one central draw."""
+        centre = self.from_normal(np.zeros((1, self.variates)))[0]
+        own = Partial(centre, self.indices, self.law).ranked(margin).law
+        rest = self.rest.ranked(lambda x: margin(self._fill(x, centre[self.indices])))
+        return type(self)(rest, self.indices, own)
 
     def mean(self) -> Floats:
         return self._fill(self.rest.mean(), self.law.mean())

@@ -1,7 +1,7 @@
 """An event as a function of the law's normal variates, which is all that the search and the sampler see."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -47,6 +47,15 @@ class Event:
         """The evaluations that one gradient takes."""
         return 3 if self._embedding and self.law.variates > FEW_VARIATES else self.law.variates
 
+    def ranked(self) -> "Event":
+        """The same event, with the components of a mixture in rising order of danger."""
+
+        def margin(x: Floats) -> Floats:
+            self.work["evaluations"] += len(x)
+            return self._margins_of(x)
+
+        return replace(self, law=self.law.ranked(margin))
+
     def guide(self) -> "Event":
         """The event whose most probable points are the best centres for sampling this one."""
         if self.law.variates <= FEW_VARIATES:
@@ -90,7 +99,10 @@ class Event:
     def _in_double(self, z: Floats) -> tuple[Floats, Floats]:
         with np.errstate(over="ignore", invalid="ignore"):
             x, weights = self.law.weighted_from_normal(z)
-        return self.sign * self.net(x)[:, self.output] - self.level, weights
+        return self._margins_of(x), weights
+
+    def _margins_of(self, x: Floats) -> Floats:
+        return self.sign * self.net(x)[:, self.output] - self.level
 
     def _differences(self, z: Floats, margins: Floats) -> Floats:
         n, d = z.shape

@@ -50,7 +50,7 @@ class _Round(NamedTuple):
 
 def tail_probability(event: Event, rtol: float, seed: int, limit: int) -> Tail:
     """The event's probability to the relative error `rtol`, in about `limit` evaluations at most."""
-    rng = np.random.default_rng(seed)
+    event, rng = event.ranked(), np.random.default_rng(seed)
     with Progress("Rare event") as progress:
         plain = _plain(event, rng, _FIRST_PLAIN, progress)
         if plain.value >= 0.05:
