@@ -1,10 +1,12 @@
 """Piecewise linear networks under normal, mixture and uniform laws, against closed forms and sampling."""
 
 import json
+import pickle
 
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, special, stats
@@ -301,3 +303,31 @@ def test_saturated_class_probabilities_are_those_of_the_decisions():
     y, draws = plt(net, law, 1e-3), sobol_draws(net, law)
     np.testing.assert_allclose(y.class_probabilities(), special.softmax(draws, axis=1).mean(0), atol=1e-3)
     assert y.error.class_probabilities().max() <= 1e-3
+
+
+def test_narrow_components_far_apart_keep_their_digits():
+    y = plt(chain(1, dense(1)), pf.GaussianMixture([[0], [1e9]], [[1e-18]]))[0]
+    np.testing.assert_allclose(y.cdf([0, 1e-9]), stats.norm.cdf([0, 1]) / 2, atol=1e-12)
+
+
+def test_the_ends_of_an_unbounded_output_have_infinite_errors():
+    y = plt(chain(1, dense(1)), pf.Normal([0], std=1))[0]
+    assert y.error.interval(1) == (np.inf, np.inf)
+
+
+def test_draws_come_from_the_weights_that_were_propagated():
+    module = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.ones_(module.weight)
+    y = plt(module, pf.Uniform([0], [1]))
+    torch.nn.init.constant_(module.weight, -1)
+    assert min(y.sample(20).min(), y[0].sample(20).min()) > 0
+
+
+def _ramp(x):
+    return x[:, 0]
+
+
+@pytest.mark.parametrize("law", [pf.Joint([stats.beta(2, 1)]), pf.Density(_ramp, [0], [1])])
+def test_a_result_on_a_grid_can_be_pickled(law):
+    y = pickle.loads(pickle.dumps(plt(chain(1, dense(1)), law, tol=1e-4)))
+    assert y.mean() == pytest.approx([2 / 3], abs=1e-4)

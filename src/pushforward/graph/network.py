@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -152,6 +152,17 @@ class Network:
                 "Use method 'auto' or 'sobol', which only evaluate the model."
             )
 
+    def snapshot(self) -> "Network":
+        """The network with copies of its present weights, which later training leaves alone.
+
+        A model that runs in its own runtime has no weights here, and stays as it is.
+        """
+        if not self.live:
+            return self
+        with torch.no_grad():
+            nodes = tuple(replace(node, op=_with_copied_weights(node.op)) for node in self.nodes)
+        return replace(self, nodes=nodes, live=False)
+
     def memo(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """`compute()`, remembered under `key` unless the weights are live."""
         if self.live:
@@ -165,6 +176,12 @@ class Network:
 
     def __repr__(self) -> str:
         return f"Network({self.input_shape} -> {self.outputs.size} outputs, {len(self.nodes) - 1} ops)"
+
+
+def _with_copied_weights(op: ops.Op) -> ops.Op:
+    like = torch.empty(0, dtype=torch.float64)
+    copies: dict[str, Any] = {name: ops.fetch(w, like).clone() for name, w in ops.weights(op).items()}
+    return replace(op, **copies) if copies else op  # type: ignore[type-var]
 
 
 def _makes_new_tensor(op: ops.Op) -> bool:

@@ -54,7 +54,8 @@ class Marginal(ABC):
         lowest, highest = np.split(self.quantiles(np.concatenate([q - slack, q + slack]).clip(0, 1)), 2)
         # Further out than the CDF's error, nothing limits where a quantile may be.
         unresolved = (slack > 0) & (np.minimum(q, 1 - q) <= slack)
-        return np.where(unresolved, np.inf, np.maximum(t - lowest, highest - t))
+        with np.errstate(invalid="ignore"):
+            return np.where(unresolved, np.inf, np.maximum(t - lowest, highest - t))
 
     def point_masses(self) -> tuple[Floats, Floats]:
         """The values that have a probability of their own, in rising order, and those probabilities."""

@@ -62,7 +62,8 @@ class PLT(Method):
             raise ArgumentError(f"max_regions must be a whole number above 0; got {self.max_regions!r}.")
 
     def run(self, net: Network, law: Law, tol: float, seed: int) -> PiecewiseDistribution:
-        patches = self._patches(law, tol)
+        # The result evaluates the network later, when it is asked for draws.
+        net, patches = net.snapshot(), self._patches(law, tol)
         stages = [lower(net, patch.part.embedding) for patch in patches]
         if not all(s.piecewise_linear for s in stages):
             return self._refine_smooth(net, law, patches, stages, tol)
