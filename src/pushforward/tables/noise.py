@@ -134,7 +134,9 @@ def _mention_unused(noise: Noise, features: Features, table: Table) -> None:
     log, used = logging.getLogger("pushforward"), {*features.columns.values(), *noise.columns}
     if unused := [n for c, n in enumerate(table.header) if c not in used and folded(n).endswith(STD_SUFFIX)]:
         log.warning("Not used as any feature's uncertainty: %s.", listed(unused))
-    correlated = [] if noise.correlation is None else np.flatnonzero((noise.correlation != 0).sum(1) > 1)
+    if noise.correlation is None:
+        return
+    correlated = np.flatnonzero((noise.correlation != 0).sum(1) > 1).tolist()
     if exact := [noise.names[k] for k in correlated if k not in noise.sources]:
         log.warning("Correlated, but given no uncertainty and so taken as exact: %s.", listed(exact))
 
