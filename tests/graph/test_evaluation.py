@@ -8,6 +8,7 @@ import pytest
 import torch
 from scipy import special, stats
 
+import pushforward as pf
 from pushforward.errors import ArgumentError
 from pushforward.graph import ops
 from pushforward.graph.affine import constant_part, linear_part
@@ -15,7 +16,7 @@ from pushforward.graph.builder import GraphBuilder
 from pushforward.graph.evaluate import apply, pooling_windows
 from pushforward.graph.folding import fold
 from pushforward.graph.network import Network
-from tests.networks import RELU, chain, random_mlp
+from tests.networks import RELU, chain, dense, random_mlp
 
 RNG = np.random.default_rng(0)
 X = 3 * RNG.normal(size=(3, 2, 5, 4))
@@ -138,3 +139,11 @@ def test_folding_keeps_the_function_of_every_short_affine_chain():
         np.testing.assert_allclose(folded(x), net(x), atol=1e-11)
         sizes.append(len(folded.nodes) - 1)
     assert set(sizes) == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("method", ["auto", "plt", "lines", "sobol", "ptpe"])
+@pytest.mark.parametrize(("value", "std"), [(0.5, 0.0), (1.0, 0.1)])
+def test_a_value_that_is_no_category_is_refused(method, value, std):
+    net = chain(2, dense([0, 1]), ops.OneHot((0.0, 1.0)), dense([1, 2]), categories={1: (0.0, 1.0)})
+    with pytest.raises(pf.PushforwardError, match="categorical input"):
+        pf.propagate(net, pf.Normal([0, value], std=[1, std]), method)

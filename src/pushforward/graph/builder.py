@@ -26,9 +26,10 @@ class GraphBuilder:
         """Append `op` applied to the nodes at `inputs`, and return its position."""
         name = name or f"{type(op).__name__.lower()}_{len(self.nodes)}"
         shapes = [self.shape(source) for source in inputs]
+        valid = float(op.values[0]) if isinstance(op, ops.OneHot) else 0.0
         try:
             with torch.no_grad():
-                example = apply(op, *(torch.zeros(1, *shape) for shape in shapes))
+                example = apply(op, *(torch.full((1, *shape), valid) for shape in shapes))
         except (RuntimeError, IndexError) as cause:
             raise ModelError(
                 f"Node {name!r} ({type(op).__name__}) cannot take inputs of shape {shapes}: {cause}. "

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pushforward.errors import ModelError
 from pushforward.graph import ops
 from pushforward.graph.affine import as_images, constant_part, convolve, from_images, linear_part, pad
 from pushforward.graph.ops import fetch
@@ -88,6 +89,17 @@ def _max_pool(op: ops.MaxPool, x: Tensor) -> Tensor:
     return from_images(y, x, space)
 
 
+def _one_hot(op: ops.OneHot, x: Tensor) -> Tensor:
+    matches = x == x.new_tensor(op.values)
+    if len(unknown := x[~matches.any(-1)]):
+        raise ModelError(
+            f"A categorical input has the value {unknown[0].item()!r}, but its categories are "
+            f"{list(op.values)!r:.200}; text is coded by its position in `categories`. Give it one of them with "
+            "no spread, or describe its choices with pushforward.Mixture."
+        )
+    return matches.to(x)
+
+
 _SMOOTH: dict[str, Callable[[Tensor, float], Tensor]] = {
     "tanh": lambda x, _: x.tanh(),
     "sigmoid": lambda x, _: x.sigmoid(),
@@ -110,6 +122,6 @@ _RULES: dict[type, Callable[..., Any]] = {
     ops.Multiply: lambda _, a, b: a * b,
     ops.Softmax: lambda op, x: x.log_softmax(op.axis) if op.log else x.softmax(op.axis),
     ops.LayerNorm: lambda op, x: functional.layer_norm(x, x.shape[-op.dimensions :], eps=op.epsilon),
-    ops.OneHot: lambda op, x: (x == x.new_tensor(op.values)).to(x),
+    ops.OneHot: _one_hot,
     ops.Foreign: lambda op, x: op.run(x).to(x),
 }

@@ -122,7 +122,12 @@ class _Lowering:
             return _affine(node.op, *forms)
         if not any(form.varying().any() for form in forms):
             return _Form(apply(node.op, *(form.constant for form in forms)), {})
-        if isinstance(node.op, ops.OneHot) or (len(forms) > 1 and all(f.varying().any() for f in forms)):
+        if isinstance(node.op, ops.OneHot):
+            raise UnsupportedError(
+                f"The categorical input of node {node.name!r} is uncertain. Give it no spread, or describe its "
+                "choices with pushforward.Mixture."
+            )
+        if len(forms) > 1 and all(form.varying().any() for form in forms):
             raise UnsupportedError(
                 f"Method {self.method!r} has no rule for {type(node.op).__name__} (node {node.name!r}) of "
                 "uncertain values. Use method 'auto' or 'sobol', which only evaluate the model."
