@@ -308,6 +308,7 @@ def test_saturated_class_probabilities_are_those_of_the_decisions():
 def test_narrow_components_far_apart_keep_their_digits():
     y = plt(chain(1, dense(1)), pf.GaussianMixture([[0], [1e9]], [[1e-18]]))[0]
     np.testing.assert_allclose(y.cdf([0, 1e-9]), stats.norm.cdf([0, 1]) / 2, atol=1e-12)
+    assert y.ppf(stats.norm.cdf(1) / 2) == pytest.approx(1e-9, rel=1e-9, abs=0)
 
 
 def test_the_ends_of_an_unbounded_output_have_infinite_errors():
@@ -331,3 +332,8 @@ def _ramp(x):
 def test_a_result_on_a_grid_can_be_pickled(law):
     y = pickle.loads(pickle.dumps(plt(chain(1, dense(1)), law, tol=1e-4)))
     assert y.mean() == pytest.approx([2 / 3], abs=1e-4)
+
+
+def test_a_quantile_in_a_gap_is_its_lower_end():
+    y = plt(chain(1, dense(1)), pf.Mixture([pf.Uniform([0], [1]), pf.Uniform([2], [7])]))[0]
+    np.testing.assert_allclose(y.ppf([0, 0.25, 0.5, 0.6, 1]), [0, 0.5, 1, 3, 7], atol=1e-10)

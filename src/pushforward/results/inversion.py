@@ -24,7 +24,8 @@ def invert_cdf(
     target, (low, high) = ndtri(q), support
     t, state = (mean + std * target).clip(low, high), np.empty((len(q), 4))
     state[:] = low, high, np.nan, np.nan
-    resolution = 1e-15 * max(abs(low), abs(high))
+    # Only near zero does this end a search before the spacing of floats does.
+    resolution = 1e-30 * (high - low)
     for step in range(_MOST_STEPS):
         level = cdf(t)
         bisecting = step >= _SECANT_STEPS and step % 2 == 1
@@ -52,8 +53,9 @@ def _step(
     for k in range(len(t)):
         state[k, 0 if excess[k] < 0 else 1] = t[k]
         lower, upper, before, missed = state[k]
+        pinned = upper - lower <= resolution + 3e-16 * abs(t[k])
         # The CDF itself is only right to round-off, which matters near 1.
-        if abs(excess[k]) <= 1e-11 * min(q[k], 1 - q[k]) + 4e-16 * q[k] or upper - lower <= resolution:
+        if abs(excess[k]) <= 1e-11 * min(q[k], 1 - q[k]) + 4e-16 * q[k] or pinned:
             continue
         slope = std if np.isnan(before) else (t[k] - before) / (miss[k] - missed)
         secant, finished = t[k] - miss[k] * slope, False

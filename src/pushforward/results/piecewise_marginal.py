@@ -65,7 +65,7 @@ class PiecewiseMarginal(Marginal):
         if any(part.domain.lost > 0 for part in self._parts):
             low, high = -np.inf, np.inf
         t, pending = np.where(q < 0.5, low, high), (q > 0) & (q < 1)
-        values, masses = self.point_masses()
+        values, masses = self._stops
         if len(values):
             tops = self._below(self._parts, values, strictly=False)
             nearest = np.searchsorted(tops, q - _SAME_LEVEL).clip(max=len(values) - 1)
@@ -119,6 +119,16 @@ class PiecewiseMarginal(Marginal):
         values, which = np.unique(np.concatenate([p.ranges[0, f, 0] for p, f in flat]), return_inverse=True)
         masses = np.bincount(which, np.concatenate([p.domain.masses[f] for p, f in flat])) / self._total
         return values[masses > _SAME_LEVEL], masses[masses > _SAME_LEVEL]
+
+    @cached_property
+    def _stops(self) -> tuple[Floats, Floats]:
+        """The values where the CDF jumps or may level off before a gap, and the mass at each."""
+        values, masses = self._point_masses
+        if len(self._parts) == 1:
+            return values, masses
+        tops = [part.ranges[1].max() for part in self._parts if part.domain.lost == 0]
+        stops, which = np.unique(np.concatenate([values, tops]), return_inverse=True)
+        return stops, np.bincount(which[: len(values)], masses, len(stops)).astype(float)
 
     def _below(self, parts: Sequence[Regions], t: Floats, strictly: bool) -> Floats:
         order = t.argsort()
