@@ -145,7 +145,9 @@ class Joint(Law):
             raise _only_sampled(linked, "is both discrete and correlated")
 
     def _is_correlated(self, column: int) -> bool:
-        return self.correlation is not None and np.count_nonzero(self.correlation[column, self.uncertain]) > 1
+        if self.correlation is None:
+            return False
+        return bool(np.count_nonzero(self.correlation[column, self.uncertain]) > 1)
 
     def _continuous_part(
         self, columns: Ints, marginals: list[Continuous], tail: float

@@ -203,9 +203,10 @@ def _runner_up(margins: Floats) -> Floats:
     return np.unique(margins[np.isfinite(margins)])[-2:-1]
 
 
-def _greedy(clash: Floats, count: int) -> Ints:
+def _greedy(clash: np.ndarray, count: int) -> Ints:
     """The first `count` rows that clash with no row taken before them."""
-    free, taken = np.ones(len(clash), bool), []
+    free = np.ones(len(clash), bool)
+    taken: list[np.intp] = []
     while len(taken) < count and free.any():
         taken.append(free.argmax())
         free &= ~clash[taken[-1]]
