@@ -193,3 +193,15 @@ def test_refusals():
     for value in (1e300, np.inf):
         with pytest.raises(TableError, match="column c1 is too far"):
             fitted(normal_rows(50)).law(np.array([NAN, value, 0]))
+
+
+def test_unrelated_known_choices_do_not_distort_a_blank_category():
+    rng, n, shares, shifts = np.random.default_rng(0), 1200, np.array([0.5, 0.3, 0.2]), np.array([0, 8, -8])
+    region = rng.choice(3, n, p=shares)
+    age = 45 + shifts[region] + 6 * rng.normal(size=n)
+    train = np.column_stack([age, region, rng.random(n) < 0.3, rng.choice([1, 2, 5], n)])
+    model = fit_blanks(train, ["age", "region", "smoker", "grade"], categorical=[1, 3])
+    posterior = shares * stats.norm.pdf(44, 45 + shifts, 6)
+    for smoker, grade in [(0, 1), (0, 5), (1, 2), (1, 5)]:
+        draws = model.law(np.array([44, np.nan, smoker, grade])).sample(4000)
+        assert np.mean(draws[:, 1] == 2) == pytest.approx(posterior[2] / posterior.sum(), abs=0.08)

@@ -12,7 +12,7 @@ from pushforward.laws.base import Law
 # The variance added to every code. It keeps exactly dependent columns invertible.
 RIDGE = 1e-4
 # In any cluster of rows, a discrete value has at least this fraction of its overall frequency.
-_LEAST_LIKELY = 0.01
+LEAST_LIKELY = 0.01
 
 
 class Outcome(NamedTuple):
@@ -83,7 +83,7 @@ class Coding:
         The ratio of those densities at a value is that value's likelihood.
         """
         (centre, scale), at = self.units(self.codes_of(feature)), self.level_codes(feature)
-        prior = np.maximum(centre + scale * before.mean, _LEAST_LIKELY * centre)
+        prior = np.maximum(centre + scale * before.mean, LEAST_LIKELY * centre)
         return softmax(np.log(prior) + (before.distances(at) - after.distances(at)) / 2, axis=-1)
 
     def units(self, codes: Ints) -> tuple[Floats, Floats]:

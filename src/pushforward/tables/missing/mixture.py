@@ -9,7 +9,7 @@ from scipy.special import softmax
 from pushforward.arrays import Floats, Ints
 from pushforward.laws.base import Law
 from pushforward.laws.gaussian_mixture import GaussianMixture
-from pushforward.tables.missing.coding import Coding, Moments, Outcome
+from pushforward.tables.missing.coding import LEAST_LIKELY, Coding, Moments, Outcome
 from pushforward.tables.missing.em import fit_mixture
 
 # Beyond this many combinations of discrete blanks, a balanced sample stands for them.
@@ -51,12 +51,25 @@ class ConditionalMixture:
 
     def _given(self, codes: Floats) -> _Belief:
         known, normals = ~np.isnan(codes), self._normals
-        apart, block = codes[known] - normals.means[:, known], _block(normals.covs, known)
-        distance = np.einsum("ki,ki->k", apart, np.linalg.solve(block, apart[..., None])[..., 0])
-        weights = softmax(np.log(normals.weights) - (distance + np.linalg.slogdet(block)[1]) / 2)
+        # A normal density of indicators favours any component in which one of them happens to be constant.
+        # Known choices therefore count by their frequency, and only the numbers, given them, by density.
+        choices = known & np.isin(self._coding.feature_of, list(self._coding.levels))
+        numbers = self._log_densities(codes, known) - self._log_densities(codes, choices)
+        chosen = np.flatnonzero(choices)
+        centre, scale = self._coding.units(chosen)
+        frequencies = np.maximum(centre + scale * normals.means[:, chosen], LEAST_LIKELY * centre)
+        taken = centre + scale * codes[chosen] > 0.5
+        weights = softmax(np.log(normals.weights) + numbers + np.log(frequencies[:, taken]).sum(axis=1))
         gain, covs = _regress(normals.covs, known)
+        apart = codes[known] - normals.means[:, known]
         means = normals.means[:, ~known] + np.einsum("ki,kij->kj", apart, gain)
         return _Belief(np.empty((1, 0)), np.flatnonzero(~known), weights[None], means[None], covs)
+
+    def _log_densities(self, codes: Floats, used: np.ndarray) -> Floats:
+        """Of the `used` codes under each component, but for a constant."""
+        apart, block = codes[used] - self._normals.means[:, used], _block(self._normals.covs, used)
+        distance = np.einsum("ki,ki->k", apart, np.linalg.solve(block, apart[..., None])[..., 0])
+        return -(distance + np.linalg.slogdet(block)[1]) / 2
 
     def _branch(self, belief: _Belief, feature: int) -> _Belief:
         """Each combination so far, continued by each value of `feature`."""
