@@ -196,7 +196,7 @@ def test_refusals():
 
 
 def test_unrelated_known_choices_do_not_distort_a_blank_category():
-    rng, n, shares, shifts = np.random.default_rng(0), 1200, np.array([0.5, 0.3, 0.2]), np.array([0, 8, -8])
+    rng, n, shares, shifts = np.random.default_rng(0), 6000, np.array([0.5, 0.3, 0.2]), np.array([0, 8, -8])
     region = rng.choice(3, n, p=shares)
     age = 45 + shifts[region] + 6 * rng.normal(size=n)
     train = np.column_stack([age, region, rng.random(n) < 0.3, rng.choice([1, 2, 5], n)])
