@@ -337,3 +337,23 @@ def test_a_result_on_a_grid_can_be_pickled(law):
 def test_a_quantile_in_a_gap_is_its_lower_end():
     y = plt(chain(1, dense(1)), pf.Mixture([pf.Uniform([0], [1]), pf.Uniform([2], [7])]))[0]
     np.testing.assert_allclose(y.ppf([0, 0.25, 0.5, 0.6, 1]), [0, 0.5, 1, 3, 7], atol=1e-10)
+
+
+@pytest.mark.parametrize("d", [1, 2, 3])
+@pytest.mark.parametrize("slope", [1e4, 1e6, 1e8, 1e11])
+def test_moments_across_a_cliff(d, slope):
+    net = chain(d, dense(np.full(d, slope / d**0.5), 0.3 * slope), ops.Rectifier(0.0, 1.0))
+    y = plt(net, pf.Normal(np.zeros(d), std=1))[0]
+    mean, square = (
+        stats.norm.sf(1 / slope - 0.3)
+        + integrate.quad(lambda v, k: v**k * stats.norm.pdf(v / slope - 0.3), 0, 1, args=(k,))[0] / slope
+        for k in (1, 2)
+    )
+    assert abs(y.mean() - mean) <= y.error.mean() + 1e-14 < 1e-5
+    assert abs(y.std() - (square - mean**2) ** 0.5) <= y.error.std() + 1e-14 < 1e-5
+
+
+def test_the_least_tolerance_gives_round_off():
+    with pytest.warns(pf.ConvergenceWarning):
+        y = plt(chain(2, dense([0.6, 0.8])), pf.Normal([0, 0], std=1), tol=5e-324)
+    assert y[0].cdf(1) == pytest.approx(stats.norm.cdf(1), abs=1e-14)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,10 @@ from pushforward.arrays import Floats
 from pushforward.errors import WorkLimitError
 from pushforward.results.info import Estimate
 from pushforward.results.regions import Regions
+
+# Round-off matters where an output's slope is this many times its standard deviation.
+_STEEP = 1e3
+_ROUND_OFF = 4 * float(np.finfo(float).eps)
 
 
 class Moments(NamedTuple):
@@ -31,7 +36,29 @@ def estimate_moments(parts: Sequence[Regions], tol: float) -> Moments:
         with suppress(WorkLimitError):
             parts = [part.widen(0.01 / excess) if part.widen else part for part in parts]
             mean, cov = _mean_and_cov(parts)
-    return _with_errors(parts, mean, cov)
+    round_off, steep = np.zeros((2, len(mean))), _STEEP * np.sqrt(np.diag(cov).clip(0))
+    if any((steep < abs(part.maps[:, :, 1:]).max(0, initial=0).T).any() for part in parts):
+        parts, errors = zip(*(_without_cliffs(part, mean) for part in parts), strict=True)
+        round_off, (mean, cov) = np.sum(errors, axis=0), _mean_and_cov(parts)
+    return _with_errors(parts, mean, cov, round_off)
+
+
+def _without_cliffs(part: Regions, mean: Floats) -> tuple[Regions, Floats]:
+    """The regions with thin, steep maps made flat, and the errors [2, outputs] of the mean and the variance.
+
+    A cell's moments are taken about the origin, so the variance loses the square of the slope in round-off.
+    """
+    masses = abs(part.domain.masses)[:, None]
+    middles, widths = part.ranges.mean(0), np.ptp(part.ranges, axis=0)
+    sizes = abs(part.maps[:, :, 1:]).sum(2) + abs(part.maps[:, :, 0] - middles)
+    densities = (masses * sizes / np.where(widths > 0, widths, np.inf)).clip(masses, 1)
+    scale = 1.0 if part.domain.by_edges else densities
+    if_kept = _ROUND_OFF * scale * np.array([sizes, sizes**2])
+    if_flat = masses * widths * np.array([np.full_like(widths, 0.5), abs(part.ranges - mean).max(0)])
+    flat, maps = if_flat[1] < if_kept[1], part.maps.copy()
+    maps[flat] = 0
+    maps[flat, 0] = middles[flat]
+    return replace(part, maps=maps), np.where(flat, if_flat, if_kept).sum(1)
 
 
 def _mean_and_cov(parts: Sequence[Regions]) -> tuple[Floats, Floats]:
@@ -55,9 +82,9 @@ def _reach(part: Regions, mean: Floats) -> Floats:
     return abs(middle - mean) + half_width
 
 
-def _with_errors(parts: Sequence[Regions], mean: Floats, cov: Floats) -> Moments:
+def _with_errors(parts: Sequence[Regions], mean: Floats, cov: Floats, round_off: Floats) -> Moments:
     std = np.sqrt(np.diag(cov).clip(0))
-    mean_error, squared_slack, variance_error = np.zeros((3, len(std)))
+    (mean_error, variance_error), squared_slack = round_off, np.zeros(len(std))
     for part in parts:
         if part.slack is not None:
             mean_error += abs(part.domain.masses) @ part.slack

@@ -40,9 +40,12 @@ class Domain:
     def mass_error(self) -> float:
         """The most by which the measure can misjudge any event."""
         error = self.lost if self.doubt is None else self.lost + float(self.doubt.sum())
-        # Sums over edges cancel, so their round-off does not shrink with the mass, as it does on a line.
-        by_edges = len(self.mesh.weights) and self.mesh.dimension > 1
-        return error + (_EPSILON * (2 + self.mesh.cells**0.5 / 4) if by_edges else 0.0)
+        return error + (_EPSILON * (2 + self.mesh.cells**0.5 / 4) if self.by_edges else 0.0)
+
+    @property
+    def by_edges(self) -> bool:
+        """Whether integrals are sums over edges. Those cancel, so round-off does not shrink with the mass."""
+        return len(self.mesh.weights) > 0 and self.mesh.dimension > 1
 
     def _integrate(self, width: int) -> Floats:
         out = np.empty((self.mesh.cells, width, width))

@@ -12,6 +12,7 @@ from pushforward.laws.parts import CubeDensity, Part, UnitNormals
 
 # Normals further apart than this, in standard deviations, get separate boxes.
 _CLUSTER = 16.0
+_LEAST_TAIL = 1e-100
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +35,12 @@ class Patch:
 
     def widened(self, factor: float) -> "Patch":
         """The patch of normals that loses less by `factor`."""
-        return _patch(self.part, max(self.lost * factor, 1e-100))
+        return _patch(self.part, max(self.lost * factor, _LEAST_TAIL))
 
 
 def patches_of(law: Law, tail: float) -> list[Patch]:
     """Patches that miss at most the probability `tail`."""
+    tail = max(tail, _LEAST_TAIL)
     return [_patch(cluster, tail) for part in law.parts(tail) for cluster in _clusters(part)]
 
 
