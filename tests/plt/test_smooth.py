@@ -84,3 +84,16 @@ def test_an_exponential_output_is_log_normal():
     truth = stats.lognorm(0.3, scale=np.exp(0.5))
     assert abs(y.cdf(2) - truth.cdf(2)) <= y.error.cdf(2) <= 1e-5
     assert abs(y.std() - truth.std()) <= y.error.std() <= 1e-5 * truth.std()
+
+
+@pytest.mark.parametrize(("seed", "kind", "width"), [(1, "sigmoid", 8), (2, "gelu", 0.3), (4, "silu", 0.3)])
+def test_refinement_goes_on_after_a_round_that_gains_little(seed, kind, width):
+    net = random_mlp([1, 5, 4, 2], ops.Smooth(kind), seed=seed)
+    assert pf.propagate(net, pf.Uniform([-width], [width]), "plt", tol=1e-2).info.converged
+
+
+def test_class_probabilities_warn_where_large_logits_are_too_rough():
+    net = chain(1, dense(1), ops.Smooth("tanh"), dense(1e4, -3e3))
+    y = pf.propagate(net, pf.Uniform([-1], [1]), "plt", tol=1e-2)
+    with pytest.warns(pf.ConvergenceWarning, match="known no better"):
+        y.class_probabilities()

@@ -189,10 +189,11 @@ class PiecewiseDistribution(Distribution):
             target = max(target / 8, wanted)
             finer = self._integrate_softmax(target)
             value, bound, work = finer if finer[1] < bound else (value, bound, _MAX_SOFTMAX_WORK)
-        if bound > wanted:
+        if bound > wanted or inherited > self._tol:
+            cause = "within their work limit" if bound > wanted else "as the outputs are known no better"
             warnings.warn(
                 f"Class probabilities reached an error bound of {bound + inherited:.2g}, not tol={self._tol:g}, "
-                "within their work limit.",
+                f"{cause}.",
                 ConvergenceWarning,
                 stacklevel=5,
             )

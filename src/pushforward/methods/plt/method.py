@@ -123,7 +123,7 @@ class PLT(Method):
         weights = 1 / np.where(spread > 0, spread, 1.0) / len(spread)
         goals = [_smooth_goal(s, patch, weights) for s, patch in zip(stages, patches, strict=True)]
         rank, threshold, y, last = max(patch.rank for patch in patches), _FIRST_THRESHOLD, None, False
-        error = np.inf
+        least_error, helpful = np.inf, threshold
         for _ in range(_MOST_ROUNDS):
             try:
                 goals = [goal._replace(threshold=threshold) for goal in goals]
@@ -135,12 +135,16 @@ class PLT(Method):
                     raise
                 threshold *= 8
                 continue
-            error, before = _attained_error(y), error
+            error = _attained_error(y)
+            if error < 0.95 * least_error:
+                least_error, helpful = error, threshold
+            # Cells are halved, so the error falls in steps, and a small change of the threshold may miss one.
+            stalled = threshold < helpful / 8
             # Regions multiply as the threshold to the power -rank / 2.
             affordable = (y.info.work["regions"] / (0.4 * self.max_regions)) ** (2 / rank)
-            if error <= tol or error > 0.95 * before or last or affordable > 0.7:
+            if error <= tol or stalled or last or affordable > 0.7:
                 break
-            wanted = max(0.7 * tol / error, 1e-3 ** (2 / rank))
+            wanted = max(min(0.7 * tol / error, 1 if threshold == helpful else 0.4), 1e-3 ** (2 / rank))
             threshold, last = threshold * max(wanted, affordable), affordable > wanted
         assert y is not None
         return _judged(y, tol)
