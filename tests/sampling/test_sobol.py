@@ -70,3 +70,12 @@ def test_the_result_does_not_depend_on_the_number_of_threads(method):
 def test_too_many_outputs_are_refused_before_any_work():
     with pytest.raises(WorkLimitError, match="70,000"):
         pf.propagate(chain(70_000, RELU), pf.Normal(np.zeros(70_000), std=1.0), "sobol")
+
+
+def test_the_moments_of_a_choice_have_errors_where_replicates_agree():
+    # A weight just past a multiple of the strata's width, which all replicates round the same way.
+    weight = 0.25 + 1e-5
+    law = pf.Mixture([pf.Normal([0], std=0), pf.Normal([1], std=0)], [1 - weight, weight])
+    y = pf.propagate(chain(1, dense(1)), law, "sobol", tol=0.01)[0]
+    assert abs(y.mean() - weight) <= y.error.mean() < 0.01
+    assert abs(y.std() - np.sqrt(weight * (1 - weight))) <= y.error.std() < 0.01

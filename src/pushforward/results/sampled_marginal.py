@@ -12,7 +12,13 @@ from pushforward.errors import NoDensityError
 from pushforward.jit import kernel, lean_kernel
 from pushforward.results.info import Estimate, Info
 from pushforward.results.marginal import Marginal
-from pushforward.results.sampled_errors import proportion, scalar_average, scalar_root, student_factor
+from pushforward.results.sampled_errors import (
+    UNSEEN_HITS,
+    proportion,
+    scalar_average,
+    scalar_root,
+    student_factor,
+)
 
 # Up to this many thresholds, counting is quicker than sorting.
 _FEW_THRESHOLDS = 128
@@ -99,6 +105,10 @@ class SampledMarginal(Marginal):
 def sample_moments(values: Floats) -> tuple[Estimate, Estimate]:
     """The means and standard deviations [outputs] of values [outputs, replicates, points]."""
     moments = _moments(values, student_factor(values.shape[1]))
+    # Replicates of a stratified choice can agree exactly, and all miss the same sliver of its probability.
+    for k in np.flatnonzero((moments[1] <= 1e-13 * moments[2]) & (moments[2] > 0)):
+        jump, unseen = np.ptp(values[k]), 2 * UNSEEN_HITS / values[k].size
+        moments[1, k], moments[3, k] = unseen * jump, unseen * jump**2 / (2 * moments[2, k])
     return Estimate(moments[0], moments[1]), Estimate(moments[2], moments[3])
 
 
