@@ -29,7 +29,7 @@ def lean_kernel(function: Function) -> Function:
     Without reference counting, passing and slicing arrays is free, which matters to a function that is
     called for every cell.
     """
-    return cast(Function, numba.njit(_nrt=False, **_OPTIONS)(function))
+    return cast(Function, numba.njit(**(_OPTIONS | {"_nrt": False}))(function))
 
 
 class _CompilationNotice(event.Listener):
