@@ -63,7 +63,7 @@ def to_onnx(model: nn.Module, example: Tensor) -> bytes:
         torch.onnx.export(
             model,
             (example,),
-            file,
+            file,  # type: ignore[arg-type]  # this exporter also takes a stream
             input_names=["input"],
             output_names=["output"],
             dynamic_axes=axes,

@@ -90,12 +90,10 @@ def races(_folder: Path, quick: bool) -> list[Race]:
     job, sizes = Classifier(quick), (16, 64, 256, 1024)
     complete = job.model(job.test)[:, 0]
     entrants = [
-        Entrant(OURS, partial(by_pushforward, job), (0.1, 0.01, 0.001)),
+        Entrant(OURS, partial(by_pushforward, job), (0.1, 0.01)),
         Entrant("Sobol loop", partial(by_sobol_loop, job), sizes),
         Entrant("OpenTURNS", partial(by_openturns, job), sizes, "openturns"),
         Entrant("punpy", partial(by_punpy, job), sizes, "punpy"),
         Entrant("Mean imputation", partial(by_mean_imputation, job)),
     ]
-    return [
-        Race("Blank cells", "Distance to the complete row's probability", entrants, lambda p: p - complete, 0)
-    ]
+    return [Race("Blank cells", "Error against the complete row", entrants, lambda p: p - complete, 0)]

@@ -100,7 +100,7 @@ def summaries(samples: Iterable[np.ndarray]) -> np.ndarray:
 
 def around_rows(surrogate: Surrogate, errors: np.ndarray) -> np.ndarray:
     errors = np.asarray(errors, np.float32)
-    return summaries(surrogate.model(row + errors) for row in np.float32(surrogate.rows))
+    return summaries(surrogate.model(row + errors) for row in surrogate.rows.astype(np.float32))
 
 
 def by_pushforward(surrogate: Surrogate, tol: float, seed: int) -> np.ndarray:
@@ -110,7 +110,7 @@ def by_pushforward(surrogate: Surrogate, tol: float, seed: int) -> np.ndarray:
 
 
 def by_sobol_loop(surrogate: Surrogate, points: int, seed: int) -> np.ndarray:
-    rows = enumerate(np.float32(surrogate.rows), start=seed * len(surrogate.rows))
+    rows = enumerate(surrogate.rows.astype(np.float32), start=seed * len(surrogate.rows))
     return summaries(surrogate.model(row + sobol_errors(points, k)) for k, row in rows)
 
 

@@ -11,6 +11,9 @@ from matplotlib.ticker import NullFormatter
 from benchmarks.checkpoints import print_table
 from benchmarks.race.track import OURS
 
+# An error this little below our least counts as a tie, since three seeds cannot tell them apart.
+_TIE = 0.03
+
 _STYLES = {
     OURS: "C0o-",
     f"{OURS}, control variates": "C0s--",
@@ -32,7 +35,9 @@ def time_ratios(theirs: pd.DataFrame, ours: pd.DataFrame) -> np.ndarray:
     """
     ours = ours.sort_values("ms")
     front = np.log(ours.loc[ours["error"] == ours["error"].cummin(), ["error", "ms"]].to_numpy()[::-1])
-    return theirs["ms"].to_numpy() / np.exp(np.interp(np.log(theirs["error"]), *front.T, left=np.nan))
+    errors = np.log(theirs["error"].to_numpy())
+    ratios = theirs["ms"].to_numpy() / np.exp(np.interp(errors, *front.T))
+    return np.where(errors < front[0, 0] - _TIE, np.nan, ratios)
 
 
 def _listed(values: Iterable[float], digits: int = 2) -> str:
@@ -77,6 +82,8 @@ def plot(laps: pd.DataFrame, path: Path) -> None:
             axes.set_yscale("log")
             axes.set_ylim(bottom=0.7 * min(noise, race["error"].min()))
             axes.axhspan(0, noise, color="0.88", linewidth=0)
+        else:
+            axes.set_ylim(0, 1.1 * race["error"].max())
         axes.grid(color="0.92")
     figure.legend(handles.values(), handles, loc="outside right center", frameon=False)
     figure.savefig(path, dpi=90)

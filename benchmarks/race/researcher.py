@@ -127,7 +127,7 @@ def race(job: Digits, std: float, folder: Path, points: int) -> Race:
     truth = resume(folder, f"logits{std}-reference", points, partial(reference, job, std, points))
     sizes, tols = (256, 1024, 4096), (0.2, 0.1, 0.05)
     entrants = [
-        Entrant(OURS, partial(by_pushforward, "auto", job, std), tols),
+        Entrant(OURS, partial(by_pushforward, "auto", job, std), (*tols, 0.02)),
         Entrant(f"{OURS}, control variates", partial(by_pushforward, "control_variates", job, std), tols),
         Entrant(f"{OURS}, PTPE", partial(by_ptpe, job, std)),
         Entrant("Sobol loop", partial(by_sobol_loop, job, std), sizes),
@@ -142,5 +142,5 @@ def race(job: Digits, std: float, folder: Path, points: int) -> Race:
 
 
 def races(folder: Path, quick: bool) -> list[Race]:
-    job, stds, points = Digits(quick), *((PIXEL_STDS[:1], 2**12) if quick else (PIXEL_STDS, 2**15))
-    return [race(job, std, folder, points) for std in stds]
+    job, points = Digits(quick), 2 ** (12 if quick else 15)
+    return [race(job, std, folder, points) for std in (PIXEL_STDS[:1] if quick else PIXEL_STDS)]
