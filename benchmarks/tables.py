@@ -118,7 +118,7 @@ main()
 
 PARTS: dict[str, Callable[[], None]] = {
     "speed": speed,
-    "scale": lambda: from_files([10_000, 30_000, 100_000], TWO),
+    "scale": lambda: from_files([10_000, 30_000, 100_000], NAMES, "--tol", "0.01"),
     "million": lambda: from_files([1_000_000], NAMES, "--method", "ptpe"),
 }
 

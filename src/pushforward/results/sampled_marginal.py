@@ -72,9 +72,7 @@ class SampledMarginal(Marginal):
         return window_density(within, min(rest.std(), quartile_range / 1.35 or np.inf) * len(rest) ** -0.2)
 
     def quantiles(self, q: Floats) -> Floats:
-        candidates, ranks = _near_quantiles(self._values.reshape(-1), q)
-        candidates.sort()
-        return candidates[ranks]
+        return sample_quantiles(self._values.reshape(-1), q)
 
     def point_masses(self) -> tuple[Floats, Floats]:
         return self._atoms[0].copy(), self._atoms[1].copy()
@@ -110,6 +108,13 @@ def sample_moments(values: Floats) -> tuple[Estimate, Estimate]:
         jump, unseen = np.ptp(values[k]), 2 * UNSEEN_HITS / values[k].size
         moments[1, k], moments[3, k] = unseen * jump, unseen * jump**2 / (2 * moments[2, k])
     return Estimate(moments[0], moments[1]), Estimate(moments[2], moments[3])
+
+
+def sample_quantiles(values: Floats, q: Floats) -> Floats:
+    """The smallest of the flat `values` that have at least the shares q at or below them."""
+    candidates, ranks = _near_quantiles(values, q)
+    candidates.sort()
+    return candidates[ranks]
 
 
 def window_density(within: Callable[[float], Estimate], radius: float) -> Estimate:

@@ -20,7 +20,7 @@ from pushforward.methods.sampling.work import network_operations
 from pushforward.results.distribution import class_scores
 from pushforward.results.info import Estimate
 from pushforward.results.sampled_errors import average, proportion, with_unseen
-from pushforward.results.sampled_marginal import sample_moments
+from pushforward.results.sampled_marginal import sample_moments, sample_quantiles
 from pushforward.tables.job import Job, Reading
 from pushforward.tables.questions import Classification, Limit, Regression, in_stds
 
@@ -142,8 +142,7 @@ def _sample_columns(values: Floats, limits: Sequence[Limit], levels: Floats) -> 
 
     values = np.ascontiguousarray(values)
     mean, std = sample_moments(values)
-    pooled = values.reshape(len(values), -1)
-    ends = [np.partition(pooled, k)[:, k] for k in np.ceil(levels * pooled.shape[1]).astype(int) - 1]
+    ends = np.array([sample_quantiles(row.reshape(-1), levels) for row in values]).T
     end_errors = [chance(values <= end[:, None, None]).error for end in ends]
     error = np.max([in_stds(np.maximum(mean.error, std.error), mean.value, std.value), *end_errors], axis=0)
     tails = (chance(values > value if side == "above" else values <= value) for side, value in limits)
