@@ -16,6 +16,7 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc", "nsz"},
 }
+_LEAN_OPTIONS: dict[str, Any] = {**_OPTIONS, "_nrt": False}
 
 
 def kernel(function: Function) -> Function:
@@ -29,7 +30,7 @@ def lean_kernel(function: Function) -> Function:
     Without reference counting, passing and slicing arrays is free, which matters to a function that is
     called for every cell.
     """
-    return cast(Function, numba.njit(**(_OPTIONS | {"_nrt": False}))(function))
+    return cast(Function, numba.njit(**_LEAN_OPTIONS)(function))
 
 
 class _CompilationNotice(event.Listener):
