@@ -42,7 +42,7 @@ class _CompilationNotice(event.Listener):
         if not self.shown and started.data["dispatcher"].py_func.__module__.startswith("pushforward."):
             self.shown = True
             logging.getLogger("pushforward").warning(
-                "pushforward: compiling numerical kernels, which takes up to half a minute. "
+                "pushforward: compiling numerical kernels, which takes up to a minute. "
                 "They are cached on disk for later runs."
             )
 
