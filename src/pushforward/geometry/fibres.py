@@ -6,6 +6,7 @@ from pushforward.arrays import Floats, Ints
 from pushforward.geometry.cells import BOTTOM, Workspace, measure_heights, scratch, section
 from pushforward.geometry.mesh import Mesh, integrate
 from pushforward.geometry.normal import normal_pdf
+from pushforward.geometry.vectors import dot
 from pushforward.jit import kernel, lean_kernel
 
 # A singular value this small, in units of each output's steepest slope, is round-off.
@@ -117,14 +118,6 @@ def _locate(y: Floats, box: Floats, span: Floats, inverse: Floats, margin: Float
 
 
 @lean_kernel
-def _along(direction: Floats, vector: Floats) -> float:
-    total = 0.0
-    for axis in range(len(direction)):
-        total += direction[axis] * vector[axis]
-    return total
-
-
-@lean_kernel
 def _enter_fibre(mesh: Mesh, cell: int, frame: Floats, fixed: Floats, vertices: Floats, fibre: Mesh) -> None:
     """Write the vertices and the measure to `fibre`, in the coordinates that the frame leaves free."""
     rank, density = len(fixed), mesh.density[min(cell, len(mesh.density) - 1)]
@@ -132,13 +125,13 @@ def _enter_fibre(mesh: Mesh, cell: int, frame: Floats, fixed: Floats, vertices: 
     for k in range(len(mesh.weights)):
         fibre.weights[k] = mesh.weights[k]
     for step in range(rank):
-        fibre.density[0, 0] += fixed[step] * _along(frame[step], density[1:])
+        fibre.density[0, 0] += fixed[step] * dot(frame[step], density[1:])
         for k in range(len(mesh.weights)):
-            fibre.weights[k] *= normal_pdf(fixed[step] - _along(frame[step], mesh.centres[k]))
+            fibre.weights[k] *= normal_pdf(fixed[step] - dot(frame[step], mesh.centres[k]))
     for free in range(len(frame) - rank):
         direction = frame[rank + free]
-        fibre.density[0, 1 + free] = _along(direction, density[1:])
+        fibre.density[0, 1 + free] = dot(direction, density[1:])
         for k in range(len(mesh.weights)):
-            fibre.centres[k, free] = _along(direction, mesh.centres[k])
+            fibre.centres[k, free] = dot(direction, mesh.centres[k])
         for vertex in range(len(vertices)):
-            fibre.points[vertex, free] = _along(direction, vertices[vertex])
+            fibre.points[vertex, free] = dot(direction, vertices[vertex])

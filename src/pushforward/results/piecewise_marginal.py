@@ -86,7 +86,7 @@ class PiecewiseMarginal(Marginal):
         """The probability that the slack leaves open on which side of each `t` the value lies."""
         if self._parts[0].slack is None:
             return np.zeros(len(t))
-        least, most = (self._below([part.shifted(way) for part in self._parts], t, False) for way in (1, -1))
+        least, most = self._band(self._parts, t, strictly=False)
         return (most - least).clip(0)
 
     @cached_property
@@ -137,10 +137,14 @@ class PiecewiseMarginal(Marginal):
             mass[order] += part.mass_below(levels, strictly)
         return np.minimum(np.maximum(mass / self._total, 0), 1)
 
+    def _band(self, parts: Sequence[Regions], t: Floats, strictly: bool) -> list[Floats]:
+        """The least and the most probability below each `t` that the slack allows."""
+        return [self._below([part.shifted(way) for part in parts], t, strictly) for way in (1, -1)]
+
     def _estimate_below(self, parts: Sequence[Regions], t: Floats, strictly: bool) -> Estimate:
         value, error = self._below(parts, t, strictly), np.full(len(t), self._mass_error)
         if parts[0].slack is not None:
-            least, most = (self._below([part.shifted(way) for part in parts], t, strictly) for way in (1, -1))
+            least, most = self._band(parts, t, strictly)
             error += np.maximum(value - least, most - value)
         # The total was summed in another order.
         value[value > 1 - 1e-15] = 1

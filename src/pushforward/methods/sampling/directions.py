@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pushforward.arrays import Floats
+from pushforward.geometry.vectors import dot
 from pushforward.jit import kernel, lean_kernel
 from pushforward.methods.sampling.points import Points
 
@@ -109,7 +110,7 @@ def _reflections(gradients: Floats, count: int) -> tuple[Floats, Floats]:
             for i in range(n):
                 rest[axis, i] -= 2 * normal[axis] * scores[i]
         for earlier in range(j):
-            overlap = 2 * _dot(right[earlier], normal)
+            overlap = 2 * dot(right[earlier], normal)
             for axis in range(dimension):
                 left[j, axis] -= overlap * left[earlier, axis]
     return left, right
@@ -120,7 +121,7 @@ def _leading_direction(columns: Floats, direction: Floats, scores: Floats) -> bo
     """Power iteration from the longest row of `columns` [dimension, n]. False if they are all zero."""
     longest, length = 0, 0.0
     for axis in range(len(columns)):
-        square = _dot(columns[axis], columns[axis])
+        square = dot(columns[axis], columns[axis])
         if square > length:
             longest, length = axis, square
     if length < 1e-24:
@@ -129,7 +130,7 @@ def _leading_direction(columns: Floats, direction: Floats, scores: Floats) -> bo
     for _ in range(6):
         _combine_rows(direction, columns, scores)
         for axis in range(len(columns)):
-            direction[axis] = _dot(columns[axis], scores)
+            direction[axis] = dot(columns[axis], scores)
         _normalise(direction)
     return True
 
@@ -145,14 +146,6 @@ def _combine_rows(weights: Floats, rows: Floats, total: Floats) -> None:
 
 @lean_kernel
 def _normalise(vector: Floats) -> None:
-    scale = _dot(vector, vector) ** -0.5
+    scale = dot(vector, vector) ** -0.5
     for i in range(len(vector)):
         vector[i] *= scale
-
-
-@lean_kernel
-def _dot(a: Floats, b: Floats) -> float:
-    total = 0.0
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return total

@@ -1,0 +1,12 @@
+"""Vector arithmetic for kernels that allocate nothing."""
+
+from pushforward.arrays import Floats
+from pushforward.jit import lean_kernel
+
+
+@lean_kernel
+def dot(a: Floats, b: Floats) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
