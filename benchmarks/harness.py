@@ -38,6 +38,12 @@ def geometric_mean(values: Iterable[float]) -> float:
     return float(np.exp(np.mean(np.log(list(values)))))
 
 
+def one_thread_session(model: bytes | Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model, options)
+
+
 def sobol_outputs(
     session: onnxruntime.InferenceSession, mean: np.ndarray, std: np.ndarray, n: int, seed: int = 0
 ) -> np.ndarray:

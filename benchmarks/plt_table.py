@@ -1,35 +1,39 @@
 """Table 1 of Krapf et al. (AAAI 2024) on our own networks, and their published Iris and Wine cases.
 
-    python -m benchmarks.plt_table [--rows 20] [--cases 189] [--tol 1e-4]
-
 Each table gets a ReLU network. Its most important features are blanked with probability 25% or 50%, and
 become a kernel estimate of multiple imputations. The joint histogram of the logits, 25 bins an axis, is
-compared with a Sobol reference that is doubled until it converges. We lack the paper's networks and rows for
-this table, so its figures are only a guide. On the authors' cases the comparison is like for like.
+compared with a reference from SciPy's Sobol points and ONNX Runtime, which is doubled until it converges. We
+lack the paper's networks and rows for this table, so its figures are only a guide. On the authors' cases the
+comparison is like for like.
 
-Every finished case is appended to benchmarks/output/plt_table.jsonl, and a second run continues from there.
+Each row is saved under plt_table/ in the output folder, and a later run only adds rows. Delete plt_table/timed
+to measure our method and Sobol again against the same references.
 """
 
-import argparse
-import json
-import math
+import itertools
+import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 import pandas as pd
+from onnx import helper, numpy_helper
 from sklearn.inspection import permutation_importance
+from sklearn.pipeline import Pipeline
 
 import pushforward as pf
-from benchmarks.harness import OUTPUT, data_folder
+from benchmarks.checkpoints import Record, command_line, print_table, resume, use_one_thread
+from benchmarks.harness import data_folder
+from benchmarks.joint_cases import Case, Histogram, Sampler, authors_cases
 from benchmarks.tabular import read_task
 from pushforward.errors import UnsupportedError
-from pushforward.methods.sampling.points import Points
-from pushforward.results.distances import histogram_distances
+from pushforward.results.distances import HistogramDistances, histogram_distances
 from pushforward.tables.missing import fit_blanks
 
 # PLT's L1 at 25% and at 50% in the paper. Our scan is garbled for Bands (0.430?) and Boston (031) at
@@ -52,167 +56,203 @@ PUBLISHED = {
 PERCENTS = (25, 50)
 BASELINES = {"ADF": "adf", "AS": "active_subspace", "UT": "unscented"}
 
-_BINS = 25
-_CHUNK = 2**12
-_FORMAT = 1
+_METHODS = ("ours", "Sobol", *BASELINES)
 _HIDDEN = (16, 8)
 _IMPORTANT_FEATURES = 4
+# A shorter run is repeated, since it would mostly time cold caches.
+_BRIEF = 0.05
 
 
-class Case(NamedTuple):
-    """One uncertain row. `published` is the authors' L1 for it, or for its table."""
+class Accuracy(NamedTuple):
+    """The reference stops at an L1 noise of `noise`, or near `most_samples`."""
 
-    group: str
-    name: str
-    net: pf.Network
-    law: pf.Law
-    published: float
-
-
-class Settings(NamedTuple):
-    """`tol` goes to our method. The reference stops at an L1 noise of `noise`, or at `most_samples`."""
-
-    tol: float
     noise: float
     most_samples: int
+
+
+FULL, QUICK = Accuracy(5e-4, 2**23), Accuracy(5e-3, 2**17)
 
 
 def table_cases(path: Path, rows: int, published: tuple[float, float]) -> Iterator[Case]:
     """The first `rows` test rows of a table that have a blank, at each percentage."""
     task = read_task(path, 1000, seed=0)
-    model = task.fit(_HIDDEN, seed=0)
-    importance = permutation_importance(model, task.train, task.train_target, random_state=0).importances_mean
+    fitted = task.fit(_HIDDEN, seed=0)
+    importance = permutation_importance(
+        fitted, task.train, task.train_target, random_state=0
+    ).importances_mean
     important = np.argsort(-importance)[:_IMPORTANT_FEATURES]
-    net, blanks = pf.load(model, output="logits"), fit_blanks(task.train, task.names, kind="mice")
+    model, blanks = exported(fitted), fit_blanks(task.train, task.names, kind="mice")
     for percent, l1 in zip(PERCENTS, published, strict=True):
         test, rng = task.test.copy(), np.random.default_rng(percent)
         test[:, important] += np.where(rng.random((len(test), len(important))) < percent / 100, np.nan, 0)
         for k in np.flatnonzero(np.isnan(test).any(axis=1))[:rows]:
-            yield Case(f"{path.stem} {percent}%", str(k), net, blanks.law(test[k]), l1)
-
-
-def authors_cases(folder: Path, most: int) -> Iterator[Case]:
-    """At most `most` of a data set's cases, evenly spaced."""
-    net, cases = pf.load(folder / "model.onnx"), json.loads((folder / "cases.json").read_text())["cases"]
-    for case in cases[:: math.ceil(len(cases) / most)]:
-        kde = pf.GaussianMixture(case["centres"], case["kernel_covariance"])
-        law, group = pf.Partial(case["features"], case["uncertain"], kde), f"authors' {folder.name}"
-        yield Case(
-            f"{group} {case['percent_uncertain']}%", case["id"], net, law, case["reported"]["plt"]["l1"]
-        )
-
-
-class SobolHistogram:
-    """The histogram of one Sobol replicate, which can be extended."""
-
-    def __init__(self, case: Case, edges: np.ndarray, replicate: int) -> None:
-        self._case, self._edges, self._replicate = case, edges, range(replicate, replicate + 1)
-        self._counts, self.samples = np.zeros(_BINS ** len(edges)), 0
-
-    def extend(self, stop: int) -> np.ndarray:
-        """The masses of the first `stop` points, a multiple of the chunk."""
-        (_, _, net, law, _), low, width = self._case, self._edges[:, 0], np.diff(self._edges)[:, 0]
-        for start in range(self.samples, stop, _CHUNK):
-            y = net(
-                law.from_uniform(Points(law.variates, 1).uniform(self._replicate, start, start + _CHUNK)[0])
+            yield Case(
+                f"{path.stem} {percent}%", f"{path.stem}_{percent}_{k}", model, blanks.law(test[k]), l1
             )
-            cells = np.floor((y - low) / width).astype(int)
-            cells = cells[((cells >= 0) & (cells < _BINS)).all(axis=1)]
-            np.add.at(self._counts, cells @ _BINS ** np.arange(len(low))[::-1], 1)
-        self.samples = stop
-        return self._counts / stop
 
 
-def measure(case: Case, settings: Settings) -> dict[str, Any]:
-    """Every method's distances on one case, and the reference's own."""
-    pilot = case.net(case.law.sample(2**15))
-    margin = 1e-3 * np.ptp(pilot, axis=0) + 1e-6
-    edges = np.linspace(pilot.min(axis=0) - margin, pilot.max(axis=0) + margin, _BINS + 1).T
-    distances = partial(histogram_distances, bin_volume=np.diff(edges)[:, 0].prod())
-    halves, samples, noise = [SobolHistogram(case, edges, k) for k in range(2)], _CHUNK, np.inf
-    while noise > settings.noise and 4 * samples <= settings.most_samples:
-        samples *= 2
-        first, second = (half.extend(samples) for half in halves)
-        noise = distances(first, second).l1 / 2
-    truth = (first + second) / 2
-
-    def histogram(method: str) -> np.ndarray:
-        return pf.propagate(case.net, case.law, method, tol=settings.tol).histogram(list(edges)).ravel()
-
-    method, masses, seconds = _ours(histogram)
-    rival, deadline = SobolHistogram(case, edges, 2), time.perf_counter() + seconds
-    sampled = rival.extend(_CHUNK)
-    while time.perf_counter() < deadline:
-        sampled = rival.extend(rival.samples + _CHUNK)
-    found = {"ours": masses, "Sobol": sampled} | {label: histogram(name) for label, name in BASELINES.items()}
-    figures = {
-        f"{label} {k}": v for label, m in found.items() for k, v in distances(m, truth)._asdict().items()
-    }
-    return {"method": method, "seconds": seconds, "noise": noise, "published": case.published, **figures}
-
-
-def _ours(histogram: Callable[[str], np.ndarray]) -> tuple[str, np.ndarray, float]:
-    """PLT, or lines where it refuses. The first run is not timed, since it may compile."""
-    try:
-        method, masses = "plt", histogram("plt")
-    except UnsupportedError:
-        method, masses = "lines", histogram("lines")
-    start = time.perf_counter()
-    histogram(method)
-    return method, masses, time.perf_counter() - start
-
-
-def run(cases: Iterable[Case], settings: Settings, log: Path) -> pd.DataFrame:
-    """A record for each case, from `log` if it was finished under the same settings."""
-    lines = log.read_text().split("\n")[:-1] if log.exists() else []
-    # A run that was killed may have left half a line.
-    log.write_text("".join(f"{line}\n" for line in lines))
-    done = {record["key"]: record for record in map(json.loads, lines)}
-    records = []
-    for case in cases:
-        key = str([_FORMAT, *settings, case.group, case.name])
-        if key not in done:
-            with warnings.catch_warnings(action="ignore", category=pf.ConvergenceWarning):
-                done[key] = {"key": key, "group": case.group, **measure(case, settings)}
-            with log.open("a") as file:
-                print(json.dumps(done[key]), file=file)
-        records.append(done[key])
-    return pd.DataFrame(records)
-
-
-def report(records: pd.DataFrame) -> str:
-    """Markdown tables of the mean distances in each group."""
-    groups, lines = records.groupby("group", sort=False), []
-    means, by_plt = (
-        groups.mean(numeric_only=True),
-        groups["method"].agg(lambda m: f"{sum(m == 'plt')}/{len(m)}"),
+def exported(fitted: Pipeline) -> bytes:
+    """A scaler and a ReLU perceptron as ONNX, up to the logits."""
+    scaler, perceptron = fitted
+    weights = [perceptron.coefs_[0] / scaler.scale_[:, None], *perceptron.coefs_[1:]]
+    arrays, nodes = {"mean": scaler.mean_}, [helper.make_node("Sub", ["input", "mean"], ["x0"])]
+    for k, (weight, bias) in enumerate(zip(weights, perceptron.intercepts_, strict=True)):
+        arrays |= {f"w{k}": weight, f"b{k}": bias}
+        nodes += [
+            helper.make_node("Gemm", [f"x{k}", f"w{k}", f"b{k}"], [f"y{k}"]),
+            helper.make_node("Relu", [f"y{k}"], [f"x{k + 1}"]),
+        ]
+    first, last = (
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["rows", width])
+        for name, width in (("input", len(scaler.mean_)), (f"y{k}", len(bias)))
     )
-    for distance in ("l1", "l2", "hellinger"):
-        columns = [f"{label} {distance}" for label in ("ours", "Sobol", *BASELINES)]
-        columns += ["published", "noise", "seconds"] * (distance == "l1")
-        lines += ["", "| cases | by plt | " + " | ".join(columns) + " |", "|" + " --- |" * (2 + len(columns))]
-        for group, row in means[columns].iterrows():
-            lines.append(f"| {group} | {by_plt[group]} | " + " | ".join(f"{v:.2g}" for v in row) + " |")
-    gain = means["published"] / means["ours l1"]
-    verdict = f"Our L1 is below the published in {sum(gain > 1)} of {len(gain)}, tenfold in {sum(gain > 10)}."
-    return "\n".join([f"{verdict} Sobol has our time; noise is the reference's own L1.", *lines])
+    constants = [numpy_helper.from_array(array.astype(np.float32), name) for name, array in arrays.items()]
+    graph = helper.make_graph(nodes[:-1], "perceptron", [first], [last], constants)
+    return helper.make_model(
+        graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]
+    ).SerializeToString()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def _distances(masses: np.ndarray, reference: Record) -> HistogramDistances:
+    volume = np.diff(reference["edges"])[:, 0].prod()
+    truth = np.zeros(masses.size)
+    truth[reference["bins"]] = reference["masses"]
+    return histogram_distances(masses.ravel(), truth, volume)
+
+
+def _reference(case: Case, accuracy: Accuracy) -> Record:
+    """The edges, the bins that have mass, their masses, and the L1 noise judged from two halves."""
+    sampler = Sampler(case)
+    edges, samples, noise = sampler.edges(), len(sampler.weights), np.inf
+    halves = [Histogram(sampler, edges, seed) for seed in (1, 2)]
+    while noise > accuracy.noise and 4 * samples <= accuracy.most_samples:
+        samples *= 2
+        first, second = (half.extend(samples).masses().ravel() for half in halves)
+        noise = abs(first - second).sum() / 2
+    bins = np.flatnonzero(first + second)
+    return {"edges": edges, "bins": bins, "masses": (first + second)[bins] / 2, "noise": noise}
+
+
+def _baselines(net: pf.Network, law: pf.Law, reference: Record) -> Record:
+    return {
+        label: _distances(pf.propagate(net, law, name).histogram(reference["edges"]), reference)
+        for label, name in BASELINES.items()
+    }
+
+
+class Race:
+    """Our method, then Sobol for as many CPU seconds. Loading the model is timed for neither."""
+
+    def __init__(self, tol: float) -> None:
+        self._tol, self._compiled = tol, set[str]()
+
+    def run(self, net: pf.Network, case: Case, reference: Record) -> Record:
+        edges, sampler = reference["edges"], Sampler(case)
+        try:
+            method, (masses, seconds) = "plt", self._timed(net, case.law, "plt", edges)
+        except UnsupportedError:
+            method, (masses, seconds) = "lines", self._timed(net, case.law, "lines", edges)
+        deadline = time.process_time() + seconds
+        rival = Histogram(sampler, edges, seed=3).extend(1)
+        while time.process_time() < deadline:
+            rival.extend(rival.samples + 1)
+        distances = {"ours": _distances(masses, reference), "Sobol": _distances(rival.masses(), reference)}
+        return {"method": method, "seconds": seconds, **distances}
+
+    def _timed(
+        self, net: pf.Network, law: pf.Law, method: str, edges: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        for _ in range(2):
+            start = time.process_time()
+            with warnings.catch_warnings(action="ignore", category=pf.ConvergenceWarning):
+                masses = pf.propagate(net, law, method, tol=self._tol).histogram([*edges])
+            seconds = time.process_time() - start
+            if method in self._compiled and seconds > _BRIEF:
+                break
+            self._compiled.add(method)
+        return masses, seconds
+
+
+def measure(cases: Iterable[Case], accuracy: Accuracy, tol: float, folder: Path) -> pd.DataFrame:
+    """A row of figures for each case; from `folder` if it was finished under the same settings."""
+    race, load = Race(tol), cache(lambda model: pf.load(onnx.load_from_string(model)))
+
+    def figures(case: Case) -> dict[str, Any]:
+        # The digest keeps a row from being compared with the reference of another network or law.
+        net, inputs = load(case.model), np.array([case.law.mean(), case.law.std()], np.float32)
+        key = (*accuracy, zlib.crc32(case.model + inputs.tobytes()))
+        reference = resume(folder / "references", case.name, key, lambda: _reference(case, accuracy))
+        found = resume(folder / "baselines", case.name, key, lambda: _baselines(net, case.law, reference))
+        found |= resume(folder / "timed", case.name, (*key, tol), lambda: race.run(net, case, reference))
+        row = {"group": case.group, "published": case.published, "noise": float(reference["noise"])}
+        row |= {"by plt": bool(found["method"] == "plt"), "ms": 1e3 * float(found["seconds"])}
+        for label in _METHODS:
+            row |= {f"{label} {name}": x for name, x in HistogramDistances(*found[label])._asdict().items()}
+        return row
+
+    return pd.DataFrame(map(figures, cases))
+
+
+def report(rows: pd.DataFrame) -> None:
+    """Print each group's mean distances: one table for L1, and one for L2 and Hellinger."""
+    groups = rows.groupby("group", sort=False)
+    means, counts = groups.mean(), groups.size()
+    columns = [*(f"{label} l1" for label in _METHODS), "published", "noise", "ms"]
+    print_table(
+        ["Cases", "Rows", "L1, ours", *_METHODS[1:], "Published PLT", "Noise", "CPU ms"],
+        ([group, counts[group], *map(_short, row)] for group, row in means[columns].iterrows()),
+    )
+    print_table(
+        ["L2 / Hellinger", "Ours", *_METHODS[1:]],
+        (
+            [group, *(f"{_short(row[f'{m} l2'])} / {_short(row[f'{m} hellinger'])}" for m in _METHODS)]
+            for group, row in means.iterrows()
+        ),
+    )
+    gain, lead = means["published"] / means["ours l1"], means["Sobol l1"] / means["ours l1"]
+    print(
+        f"Our L1 is below the published in {sum(gain > 1)} of {len(gain)}, tenfold in {sum(gain > 10)}. Sobol's "
+        f"at equal time is {lead.min():.2g} to {lead.max():.2g} times ours. Noise, the reference's own L1, is "
+        f"part of every figure. `plt` took {sum(rows['by plt'])} of {len(rows)} rows, and `lines` the others.\n"
+    )
+
+
+def _short(value: float) -> str:
+    return np.format_float_positional(value, precision=2, fractional=False, trim="-")
+
+
+def _generated_cases(rows: int) -> list[Case]:
+    """Two classes, decided by the first of two correlated features. Nothing is published, so 2 stands in."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 1)) + 0.4 * rng.normal(size=(300, 2))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "generated.csv"
+        pd.DataFrame(x).assign(target=(x[:, 0] > 0).astype(int)).to_csv(path, index=False)
+        return list(table_cases(path, rows, (2.0, 2.0)))
+
+
+def _experiments(rows: int, cases: int) -> Iterator[Iterable[Case]]:
+    folder = data_folder()
+    if cases:
+        sets = (authors_cases(folder / "plt" / name) for name in ("iris", "wine"))
+        yield (case for each in sets for case in itertools.islice(each, cases))
+    if rows:
+        paths = {folder / "tabular" / f"{name}.csv": l1 for name, l1 in PUBLISHED.items()}
+        yield (case for path, l1 in paths.items() for case in table_cases(path, rows, l1))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = command_line(__doc__)
     parser.add_argument("--rows", type=int, default=20, help="rows of each table at each percentage, at most")
     parser.add_argument("--cases", type=int, default=189, help="authors' cases of each data set, at most")
     parser.add_argument("--tol", type=float, default=1e-4)
-    options, folder, log = parser.parse_args(), data_folder(), OUTPUT / "plt_table.jsonl"
-    settings = Settings(options.tol, noise=5e-4, most_samples=2**23)
-    OUTPUT.mkdir(exist_ok=True)
-    if options.rows:
-        paths = {folder / "tabular" / f"{name}.csv": l1 for name, l1 in PUBLISHED.items()}
-        cases = (case for path, l1 in paths.items() for case in table_cases(path, options.rows, l1))
-        print(report(run(cases, settings, log)), end="\n\n")
-    if options.cases:
-        sets = (authors_cases(folder / "plt" / name, options.cases) for name in ("iris", "wine"))
-        print(report(run((case for each in sets for case in each), settings, log)))
+    options = parser.parse_args(arguments)
+    use_one_thread()
+    accuracy = QUICK if options.quick else FULL
+    for cases in (
+        [_generated_cases(options.rows)] if options.quick else _experiments(options.rows, options.cases)
+    ):
+        report(measure(cases, accuracy, options.tol, options.output / "plt_table"))
 
 
 if __name__ == "__main__":
