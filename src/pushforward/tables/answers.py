@@ -2,9 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +11,11 @@ import pyarrow as pa
 from pushforward import methods
 from pushforward.analysis.budget import budget, measure_next
 from pushforward.analysis.probability import probability
-from pushforward.arrays import Floats
 from pushforward.errors import ConvergenceWarning, PushforwardError, UnsupportedError
-from pushforward.tables.batches import by_moments, by_sampling, sampling_is_cheap
+from pushforward.tables.batches import by_moments
 from pushforward.tables.job import Chunk, Job, Reading
 from pushforward.tables.questions import NEGLIGIBLE, TAIL_RTOL, Regression, Tail
+from pushforward.tables.sampled_rows import sample_row
 
 OK, NOT_CONVERGED, ERROR = "ok", "not converged", "error"
 
@@ -70,34 +68,36 @@ def answer_chunk(job: Job, chunk: Chunk) -> pa.RecordBatch:
 
 
 def _draft_together(job: Job, readings: dict[int, Reading]) -> dict[int, Draft]:
-    """Drafts of the rows for which the method can share work."""
-    net, method, tol = job.question.net, job.settings.method, job.settings.tol
-    if job.batches_moments:
-        name, batch = methods.resolve(method).name, partial(by_moments, job)
-        readings = {k: reading for k, reading in readings.items() if not any(map(math.isnan, reading.values))}
-    elif method == "auto" and not net.outputs.probabilities and sampling_is_cheap(net, tol):
-        name, batch = "sobol", partial(by_sampling, job)
-    else:
+    """Drafts of the rows that a moment method can take in one batch."""
+    complete = {k: reading for k, reading in readings.items() if not reading.has_blanks}
+    if not (job.batches_moments and complete):
         return {}
-    answered = zip(readings, _around_faults(batch, list(readings.values())) if readings else [], strict=True)
+    name = methods.resolve(job.settings.method).name
+    answered = zip(complete, _around_faults(job, list(complete.values())), strict=True)
     return {k: Draft(numbers, name, []) for k, numbers in answered if not math.isnan(numbers[0])}
 
 
-def _around_faults(batch: Callable[[list[Reading]], Floats], rows: list[Reading]) -> list[list[float]]:
+def _around_faults(job: Job, rows: list[Reading]) -> list[list[float]]:
     """The batch's answers, halving it until a row that it refuses stands alone, to be explained later."""
     with suppress(*_ROW_FAULTS):
-        return batch(rows).tolist()
+        return by_moments(job, rows).tolist()
     if len(rows) == 1:
         return [[math.nan]]
-    return _around_faults(batch, rows[: len(rows) // 2]) + _around_faults(batch, rows[len(rows) // 2 :])
+    return _around_faults(job, rows[: len(rows) // 2]) + _around_faults(job, rows[len(rows) // 2 :])
+
+
+def _draft_alone(job: Job, reading: Reading) -> Draft:
+    if (components := job.components(reading)) and (
+        numbers := sample_row(job.question, components, job.settings.tol, job.seed(reading))
+    ):
+        return Draft(numbers, "sobol", [])
+    y = job.propagate(reading)
+    return Draft(job.question.summarise(y), y.info.method, [] if y.info.converged else [y.info.shortfall])
 
 
 def _finish(job: Job, reading: Reading, draft: Draft | None) -> tuple[Draft, str]:
     """A row's whole answer, and the blank that is most worth measuring."""
-    question = job.question
-    if draft is None:
-        y = job.propagate(reading)
-        draft = Draft(question.summarise(y), y.info.method, [] if y.info.converged else [y.info.shortfall])
+    question, draft = job.question, draft or _draft_alone(job, reading)
     if isinstance(question, Regression) and (tails := question.rare_tails(draft.numbers)):
         _sharpen(job, reading, draft, tails)
     return draft, _add_budget(job, reading, draft) if job.settings.budget else ""

@@ -20,6 +20,7 @@ from pushforward.graph.network import Network
 from pushforward.laws.base import Law
 from pushforward.methods.base import Method
 from pushforward.methods.moments.base import DifferentiableMethod
+from pushforward.methods.sampling.component import Component
 from pushforward.results.distribution import Distribution
 from pushforward.tables.cells import Notation
 from pushforward.tables.features import (
@@ -33,6 +34,7 @@ from pushforward.tables.names import listed
 from pushforward.tables.noise import Noise, match_noise
 from pushforward.tables.questions import Classification, Regression, choose_question
 from pushforward.tables.reading import Dialect, Row, Table, open_table
+from pushforward.tables.sampled_rows import can_sample_rows
 from pushforward.tables.spec import Spec
 
 if TYPE_CHECKING:
@@ -41,6 +43,8 @@ if TYPE_CHECKING:
 # One row of a wider network is a batch in itself.
 _MOST_BATCHED_UNITS = 1024
 _CHUNK_CELLS = 2**17
+# Up to this rank `auto` may have an exact answer, which is worth its set-up unless it rests on a model of blanks.
+_EXACT_RANK = 3
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,10 @@ class Reading(NamedTuple):
 
     values: list[float]
     std: list[float]
+
+    @property
+    def has_blanks(self) -> bool:
+        return any(map(math.isnan, self.values))
 
 
 @dataclass(frozen=True)
@@ -126,10 +134,15 @@ class Job:
         small = max(node.size for node in net.nodes) <= _MOST_BATCHED_UNITS
         return differentiable and plain and small and not net.outputs.probabilities
 
+    @cached_property
+    def samples_rows(self) -> bool:
+        return self.settings.method == "auto" and can_sample_rows(self.question.net, self.settings.tol)
+
     @property
     def chunk_rows(self) -> int:
         """Enough rows to be worth sending to a worker, and few enough to spread a short, costly table."""
-        rows = 8 if self.settings.budget or self.blank_model else 1024 if self.batches_moments else 64
+        costly = self.settings.budget or (self.blank_model and not self.samples_rows)
+        rows = 8 if costly else 1024 if self.batches_moments else 64
         return max(1, min(rows, _CHUNK_CELLS // len(self.header)))
 
     def chunks(self, table: Table) -> Iterator[Chunk]:
@@ -151,6 +164,18 @@ class Job:
         values = np.array(reading.values)
         noise = self.noise.law(np.where(np.isnan(values), 0.0, values), np.array(reading.std))
         return noise if self.blank_model is None else self.blank_model.law(values, noise)
+
+    def components(self, reading: Reading) -> list[Component]:
+        """The same law for `sample_row`, or none if `propagate` should take the row."""
+        if not self.samples_rows:
+            return []
+        values = np.array(reading.values)
+        if self.blank_model is None or not reading.has_blanks:
+            noise = self.noise.component(values, np.array(reading.std))
+            return [noise] if noise.rank > _EXACT_RANK else []
+        noise = self.noise.component(np.where(np.isnan(values), 0.0, values), np.array(reading.std))
+        components = self.blank_model.components(values, noise)
+        return components if all(component.rank for component in components) else []
 
     def seed(self, reading: Reading) -> int:
         """A row's own seed, so that rows do not all err the same way. It does not depend on their order."""

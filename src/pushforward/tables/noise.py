@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -15,11 +15,15 @@ from pushforward.laws.joint import Joint
 from pushforward.laws.marginals import Gaussian, LogNormal, Rectangular, Triangular
 from pushforward.laws.normal import Normal
 from pushforward.laws.uniform import Uniform
+from pushforward.methods.sampling.component import BENDS, Component
 from pushforward.tables.cells import Notation, Percentage
 from pushforward.tables.features import STD_SUFFIX, Features
 from pushforward.tables.names import Names, folded, listed
 from pushforward.tables.reading import Row, Table
 from pushforward.tables.spec import HALF_WIDTHS, Spec, Spread, Uncertainty
+
+# Rows differ in which inputs are uncertain. So many of those patterns keep their factorised correlation.
+_MOST_LAYOUTS = 64
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ class Noise:
     names: tuple[str, ...]
     sources: Mapping[int, Source]
     correlation: Floats | None
+    _layouts: dict[bytes, Component] = field(default_factory=dict, init=False, compare=False)
 
     @property
     def columns(self) -> list[int]:
@@ -105,6 +110,37 @@ class Noise:
             return Uniform(mean - half_width, mean + half_width)
         marginals = [_marginal(laws[k], m, std[k]) if k in laws else m for k, m in enumerate(mean.tolist())]
         return Joint(marginals, self.correlation)
+
+    def component(self, mean: Floats, std: Floats) -> Component:
+        """The same law as bare arrays, for sampling."""
+        uncertain = std > 0
+        layout = self._layouts.get(key := uncertain.tobytes())
+        if layout is None:
+            layout = self._layout(uncertain)
+            if len(self._layouts) < _MOST_LAYOUTS:
+                self._layouts[key] = layout
+        frame, scores = layout.frame * std, layout.scores
+        frame[0] = mean
+        for row in np.flatnonzero(layout.bends == BENDS.index("lognormal")) if len(scores) else ():
+            k, scores = layout.frame[1 + row].argmax(), scores.copy()
+            marginal = _lognormal(mean[k], std[k])
+            frame[0, k] = frame[1 + row, k] = marginal.median
+            scores[row] *= marginal.sigma
+        return Component(1.0, frame, scores, layout.bends)
+
+    def _layout(self, uncertain: np.ndarray) -> Component:
+        """The component of a row in which these inputs have a standard deviation of 1, but for log-normals."""
+        (varying,), size = uncertain.nonzero(), len(self.names)
+        root = np.eye(len(varying))
+        if self.correlation is not None:
+            factor = factorise(self.correlation[np.ix_(varying, varying)])[1]
+            root = factor if factor.ndim == 2 else root
+        laws = np.array([self.sources[k].law for k in varying.tolist()], str)
+        bent = laws != "normal"
+        frame = np.zeros((1 + bent.sum() + root.shape[1], size))
+        frame[1 + np.arange(bent.sum()), varying[bent]] = [HALF_WIDTHS.get(law, 1.0) for law in laws[bent]]
+        frame[1 + bent.sum() :, varying[~bent]] = root[~bent].T
+        return Component(1.0, frame, root[bent], np.array([BENDS.index(law) for law in laws[bent]], np.intp))
 
 
 def match_noise(spec: Spec, features: Features, table: Table) -> Noise:
@@ -181,7 +217,11 @@ def _marginal(law: str, mean: float, std: float) -> Gaussian | LogNormal | Recta
     if law == "normal":
         return Gaussian(mean, std)
     if law == "lognormal":
-        log_variance = math.log1p((std / mean) * (std / mean))
-        return LogNormal(mean * math.exp(-log_variance / 2), math.sqrt(log_variance))
+        return _lognormal(mean, std)
     low, high = mean - HALF_WIDTHS[law] * std, mean + HALF_WIDTHS[law] * std
     return Rectangular(low, high) if law == "uniform" else Triangular(low, mean, high)
+
+
+def _lognormal(mean: float, std: float) -> LogNormal:
+    log_variance = math.log1p((std / mean) * (std / mean))
+    return LogNormal(mean * math.exp(-log_variance / 2), math.sqrt(log_variance))

@@ -9,12 +9,17 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy import float32, int32
+from numpy import float32
 
 from pushforward.arrays import Floats, Ints
+from pushforward.errors import UnsupportedError
+from pushforward.graph import ops
+from pushforward.graph.lowering import can_lower, lower
+from pushforward.graph.network import Network
 from pushforward.graph.stages import END, FIRST, KIND, OUTPUT, RECTIFIER, Stages
 from pushforward.jit import kernel, lean_kernel
-from pushforward.methods.sampling.exact import SIGMOID, SILU, TANH, evaluate_exactly
+from pushforward.laws.parts import Embedding
+from pushforward.methods.sampling.exact import COMPILED_KINDS, SIGMOID, SILU, TANH, evaluate_exactly
 from pushforward.methods.sampling.simd import (
     LANES,
     Singles,
@@ -22,11 +27,15 @@ from pushforward.methods.sampling.simd import (
     clamp,
     load,
     multiply_add,
-    polynomial,
+    power_of_two,
     repeat,
     store,
     subtract,
 )
+from pushforward.methods.sampling.work import network_operations
+
+# Larger networks do not stay in cache, and torch's matrix products are then the faster.
+MOST_COMPILED_OPERATIONS = 2**19
 
 # Columns of `Compiled.units`. Low and high are relative to the pre-activation at z = 0, and a smooth unit
 # keeps that in `_LOW`. `_CENTRE` is what to subtract for the activation to be 0 at z = 0.
@@ -52,6 +61,26 @@ class Compiled(NamedTuple):
         y = np.empty((len(self.centre), z.shape[1]))
         _evaluate(*self, z, y)
         return y
+
+
+def compilable_stages(net: Network, embedding: Embedding) -> Stages | None:
+    """The stages of z -> net(embedding(z)), or None unless `Compiled` takes them and is the faster."""
+    if not net.memo("compiles", lambda: _is_small_and_dense(net)):
+        return None
+    try:
+        return lower(net, embedding)
+    except UnsupportedError:
+        return None
+
+
+def _is_small_and_dense(net: Network) -> bool:
+    def is_dense(op: ops.Op) -> bool:
+        if isinstance(op, ops.Smooth):
+            return op.kind in COMPILED_KINDS
+        return not isinstance(op, ops.Conv | ops.MaxPool | ops.Softmax)
+
+    small = network_operations(net) <= MOST_COMPILED_OPERATIONS and net.input_size <= 1024
+    return small and can_lower(net) and all(is_dense(node.op) for node in net.nodes)
 
 
 @kernel
@@ -182,18 +211,4 @@ def _logistic_family(kind: int, pre: float, centre: float, lanes: Singles) -> No
     b, d = float32(kind == SILU), centre + float32(kind == TANH)
     for lane in range(LANES):
         x = pre + lanes[lane]
-        lanes[lane] = (a + b * x) / (float32(1) + _power_of_two(rate * x)) - d
-
-
-_EXP2 = polynomial(lambda x: np.exp2(x / 2), 6)
-
-
-@lean_kernel
-def _power_of_two(x: float) -> float:
-    """2^x to single precision."""
-    x = np.minimum(np.maximum(x, float32(-60)), float32(60))
-    whole = np.rint(x)
-    value = _EXP2[0]
-    for k in range(1, len(_EXP2)):
-        value = value * (float32(2) * (x - whole)) + _EXP2[k]
-    return value * int32((int32(whole) + 127) << 23).view(np.float32)
+        lanes[lane] = (a + b * x) / (float32(1) + power_of_two(rate * x)) - d

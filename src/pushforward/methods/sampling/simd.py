@@ -11,10 +11,12 @@ import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
+from numpy import float32, int32
 from numpy.polynomial import Chebyshev, Polynomial
 from numpy.typing import NDArray
 
 from pushforward.arrays import Floats
+from pushforward.jit import lean_kernel
 
 Singles = NDArray[np.float32]
 
@@ -28,6 +30,20 @@ _INDEX = ir.IntType(32)
 def polynomial(function: Callable[[Floats], Floats], degree: int) -> Singles:
     """Coefficients, highest first, that approximate `function` on [-1, 1]. Library calls do not vectorise."""
     return Chebyshev.interpolate(function, degree).convert(kind=Polynomial).coef[::-1].astype(np.float32)
+
+
+_EXP2 = polynomial(lambda x: np.exp2(x / 2), 6)
+
+
+@lean_kernel
+def power_of_two(x: float) -> float:
+    """2^x to single precision, for x within 60 of zero."""
+    x = np.minimum(np.maximum(x, float32(-60)), float32(60))
+    whole = np.rint(x)
+    value = _EXP2[0]
+    for k in range(1, len(_EXP2)):
+        value = value * (float32(2) * (x - whole)) + _EXP2[k]
+    return value * int32((int32(whole) + 127) << 23).view(np.float32)
 
 
 class _Lanes(types.Type):

@@ -41,6 +41,7 @@ class Coding:
     Attributes:
         levels: For each discrete feature's position, the values that it takes in the training rows.
         feature_of: The feature [codes] that each code belongs to.
+        is_choice: Which codes [codes] are indicators.
     """
 
     def __init__(self, train: Floats, categorical: Collection[int]) -> None:
@@ -49,6 +50,8 @@ class Coding:
         widths = [len(self.levels[j]) if j in self.levels else 1 for j in range(len(seen))]
         self.feature_of = np.repeat(np.arange(len(seen)), widths)
         self._indicates = np.concatenate([self.levels.get(j, [np.nan]) for j in range(len(seen))])
+        _, self._firsts, self._owners = np.unique(self.feature_of, return_index=True, return_inverse=True)
+        self.is_choice = ~np.isnan(self._indicates)
         self._centre, self._scale = np.zeros(sum(widths)), np.ones(sum(widths))
         for j in np.unique(self.feature_of):
             column, codes = train[~np.isnan(train[:, j]), j], self.codes_of(j)
@@ -64,12 +67,12 @@ class Coding:
 
     def encode(self, rows: Floats) -> Floats:
         """Codes [rows, codes]. They are NaN for a blank, and for a value of a choice that training lacks."""
-        rows = rows.copy()
-        for j, values in self.levels.items():
-            rows[~np.isin(rows[:, j], values), j] = np.nan
-        spread = rows[:, self.feature_of]
-        plain = np.isnan(self._indicates) | np.isnan(spread)
-        return (np.where(plain, spread, spread == self._indicates) - self._centre) / self._scale
+        codes = rows[:, self.feature_of]
+        if self.levels:
+            matches = codes == self._indicates
+            seen = np.logical_or.reduceat(matches, self._firsts, axis=1)
+            codes = np.where(self.is_choice, np.where(seen[:, self._owners], matches, np.nan), codes)
+        return (codes - self._centre) / self._scale
 
     def level_codes(self, feature: int) -> Floats:
         """The codes [levels, levels] of each value of a discrete feature."""

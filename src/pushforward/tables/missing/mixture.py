@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from pushforward.arrays import Floats, Ints
 from pushforward.laws.base import Law
 from pushforward.laws.gaussian_mixture import GaussianMixture
+from pushforward.methods.sampling.component import Component
 from pushforward.tables.missing.coding import LEAST_LIKELY, Coding, Moments, Outcome
 from pushforward.tables.missing.em import fit_mixture
+from pushforward.tables.missing.normals import Normals, Rows
 
 # Beyond this many combinations of discrete blanks, a balanced sample stands for them.
 MOST_OUTCOMES = 64
@@ -41,35 +42,52 @@ class ConditionalMixture:
         self._normals = fit_mixture(coding.encode(train), np.random.default_rng(seed))
 
     def outcomes(self, row: Floats, discrete: Ints, continuous: Ints) -> list[Outcome]:
-        belief = self._given(self._coding.encode(row[None])[0])
-        for feature in discrete:
-            belief = _thinned(self._branch(belief, feature), len(self._coding.levels[feature]))
+        belief = self._settled(row, discrete)
+        means, covs = self._in_units(belief, continuous)
+
+        def law(weights: Floats, means: Floats) -> Law | None:
+            kept = weights >= _NEGLIGIBLE * weights.sum()
+            return GaussianMixture(means[kept], covs[kept], weights[kept]) if len(continuous) else None
+
         return [
-            Outcome(weights.sum(), values, self._law(belief, c, continuous) if len(continuous) else None)
-            for c, (values, weights) in enumerate(zip(belief.values, belief.weights, strict=True))
+            Outcome(weights.sum(), values, law(weights, own))
+            for values, weights, own in zip(belief.values, belief.weights, means, strict=True)
         ]
 
-    def _given(self, codes: Floats) -> _Belief:
-        known, normals = ~np.isnan(codes), self._normals
-        # A normal density of indicators favours any component in which one of them happens to be constant.
-        # Known choices therefore count by their frequency, and only the numbers, given them, by density.
-        choices = known & np.isin(self._coding.feature_of, list(self._coding.levels))
-        numbers = self._log_densities(codes, known) - self._log_densities(codes, choices)
-        chosen = np.flatnonzero(choices)
-        centre, scale = self._coding.units(chosen)
-        frequencies = np.maximum(centre + scale * normals.means[:, chosen], LEAST_LIKELY * centre)
-        taken = centre + scale * codes[chosen] > 0.5
-        weights = softmax(np.log(normals.weights) + numbers + np.log(frequencies[:, taken]).sum(axis=1))
-        gain, covs = _regress(normals.covs, known)
-        apart = codes[known] - normals.means[:, known]
-        means = normals.means[:, ~known] + np.einsum("ki,kij->kj", apart, gain)
-        return _Belief(np.empty((1, 0)), np.flatnonzero(~known), weights[None], means[None], covs)
+    def components(self, row: Floats, discrete: Ints, continuous: Ints, noise: Component) -> list[Component]:
+        """The same outcomes, each of their normals added to the `noise` of the row with its blanks at 0."""
+        belief = self._settled(row, discrete)
+        means, covs = self._in_units(belief, continuous)
+        shifts, factors = np.zeros((*belief.weights.shape, len(row))), np.zeros((*covs.shape[:2], len(row)))
+        shifts[..., discrete], shifts[..., continuous] = belief.values[:, None], means
+        factors[..., continuous] = np.linalg.cholesky(covs).mT
+        return [
+            noise.plus_normal(belief.weights[c, k], shifts[c, k], factors[k])
+            for c, k in np.argwhere(belief.weights >= _NEGLIGIBLE).tolist()
+        ]
 
-    def _log_densities(self, codes: Floats, used: np.ndarray) -> Floats:
-        """Of the `used` codes under each component, but for a constant."""
-        apart, block = codes[used] - self._normals.means[:, used], _block(self._normals.covs, used)
-        distance = np.einsum("ki,ki->k", apart, np.linalg.solve(block, apart[..., None])[..., 0])
-        return -(distance + np.linalg.slogdet(block)[1]) / 2
+    def _settled(self, row: Floats, discrete: Ints) -> _Belief:
+        belief = self._given(self._coding.encode(row[None]))
+        for feature in discrete:
+            belief = _thinned(self._branch(belief, feature), len(self._coding.levels[feature]))
+        return belief
+
+    def _given(self, codes: Floats) -> _Belief:
+        """The belief that the known ones among one row's `codes` [1, codes] leave."""
+        normals, row = self._normals, Rows(codes)
+        log_densities, filled, (covs,) = normals.given(row)
+        if len(chosen := np.flatnonzero(~row.blank[0] & self._coding.is_choice)):
+            # A normal density of indicators favours any component in which one of them happens to be constant.
+            # Known choices therefore count by their frequency, and only the numbers, given them, by density.
+            choices = Normals(normals.weights, normals.means[:, chosen], _block(normals.covs, chosen))
+            log_densities -= choices.given(Rows(codes[:, chosen])).log_densities
+            centre, scale = self._coding.units(chosen)
+            frequencies = np.maximum(centre + scale * choices.means, LEAST_LIKELY * centre)
+            log_densities[:, 0] += np.log(frequencies[:, centre + scale * codes[0, chosen] > 0.5]).sum(axis=1)
+        blank, weights = row.groups[0][1][0], normals.memberships(log_densities)[1].T
+        return _Belief(
+            np.empty((1, 0)), blank, weights, filled[None, :, 0][..., blank], _symmetric(covs[:, 0])
+        )
 
     def _branch(self, belief: _Belief, feature: int) -> _Belief:
         """Each combination so far, continued by each value of `feature`."""
@@ -86,13 +104,15 @@ class ConditionalMixture:
         values = np.column_stack([belief.values.repeat(len(levels), axis=0), np.tile(levels, len(weights))])
         return _Belief(values, belief.codes[~own], np.concatenate(weights), np.concatenate(means), covs)
 
-    def _law(self, belief: _Belief, combination: int, features: Ints) -> Law:
-        codes = self._coding.codes_of(features)
+    def _in_units(self, belief: _Belief, features: Ints) -> tuple[Floats, Floats]:
+        """The means [c, k, features] and covariances [k, features, features] of continuous features."""
+        codes = np.searchsorted(self._coding.feature_of, features)
         at, (centre, scale) = np.searchsorted(belief.codes, codes), self._coding.units(codes)
-        weights = belief.weights[combination]
-        kept = weights >= _NEGLIGIBLE * weights.sum()
-        covs = _block(belief.covs[kept], at) * np.outer(scale, scale)
-        return GaussianMixture(centre + scale * belief.means[combination, kept][:, at], covs, weights[kept])
+        return centre + scale * belief.means[..., at], _block(belief.covs, at) * scale * scale[:, None]
+
+
+def _symmetric(covs: Floats) -> Floats:
+    return (covs + covs.mT) / 2
 
 
 def _block(covs: Floats, codes: np.ndarray) -> Floats:
@@ -103,8 +123,7 @@ def _regress(covs: Floats, given: np.ndarray) -> tuple[Floats, Floats]:
     """The slopes [k, given, others] of the other codes on those `given`, and the covariances that remain."""
     cross = covs[:, given][:, :, ~given]
     gain: Any = np.linalg.solve(_block(covs, given), cross)
-    rest = _block(covs, ~given) - cross.mT @ gain
-    return gain, (rest + rest.mT) / 2
+    return gain, _symmetric(_block(covs, ~given) - cross.mT @ gain)
 
 
 def _thinned(belief: _Belief, levels: int) -> _Belief:

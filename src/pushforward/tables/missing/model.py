@@ -12,6 +12,7 @@ from pushforward.laws.mixture import Mixture
 from pushforward.laws.normal import Normal
 from pushforward.laws.partial import Partial
 from pushforward.laws.product import Product
+from pushforward.methods.sampling.component import Component
 from pushforward.tables.missing.coding import Coding, Outcome
 from pushforward.tables.missing.mice import ChainedEquations
 from pushforward.tables.missing.mixture import ConditionalMixture
@@ -38,6 +39,8 @@ class BlankModel:
         self, imputer: ConditionalMixture | ChainedEquations, coding: Coding, names: Sequence[str]
     ) -> None:
         self._imputer, self._coding, self._names = imputer, coding, tuple(names)
+        self._is_discrete = np.isin(np.arange(len(names)), list(coding.levels))
+        self._is_untrained = ~np.isin(np.arange(len(names)), coding.feature_of)
 
     def law(self, row: Floats, noise: Law | None = None) -> Law:
         """The law of a whole row [features], in which NaN marks a blank.
@@ -50,14 +53,23 @@ class BlankModel:
         if not len(blanks):
             return noise or Normal(row, std=0)
         self._check(row)
-        discrete = np.isin(blanks, list(self._coding.levels))
+        discrete = self._is_discrete[blanks]
         outcomes = self._imputer.outcomes(row, blanks[discrete], blanks[~discrete])
         laws = [_outcome_law(outcome, discrete) for outcome in outcomes]
         law = Mixture(laws, [outcome.weight for outcome in outcomes]) if len(laws) > 1 else laws[0]
         return Partial(row, blanks, law) if noise is None else Product(noise, blanks, law)
 
+    def components(self, row: Floats, noise: Component) -> list[Component]:
+        """`law` as bare arrays, for a row with blanks whose `noise` has them at 0; none under "mice"."""
+        if not isinstance(self._imputer, ConditionalMixture):
+            return []
+        self._check(row)
+        (blanks,) = np.isnan(row).nonzero()
+        discrete = self._is_discrete[blanks]
+        return self._imputer.components(row, blanks[discrete], blanks[~discrete], noise)
+
     def _check(self, row: Floats) -> None:
-        untrained = np.setdiff1d(np.flatnonzero(np.isnan(row)), self._coding.feature_of)
+        (untrained,) = (np.isnan(row) & self._is_untrained).nonzero()
         if len(untrained):
             raise TableError(
                 f"The training rows have no value in {listed(untrained, self._names)}, so a blank there "
