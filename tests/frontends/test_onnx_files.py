@@ -202,3 +202,30 @@ def test_a_file_that_is_not_a_model(tmp_path, content):
 def test_refusals(source, message):
     with pytest.raises(ModelError, match=message):
         load(source)
+
+
+@pytest.mark.parametrize("batch", ["3", "N"])
+def test_a_graph_that_cannot_take_one_row_still_has_a_batch(batch):
+    source = model(f"float[{batch}, 3, 1] x", "f = Squeeze(x) h = Gemm(f, w) y = Relu(h)", w=(3, 2))
+    net, x = load(source), np.float32(X[:3, :, None])
+    assert (net.input_shape, net.lacking(lambda op: True)) == ((3, 1), [])
+    np.testing.assert_allclose(net(x), session(source).run(None, {"x": x})[0], atol=1e-6)
+
+
+def test_a_fixed_batch_with_a_first_state_for_each_row():
+    body = 't = Transpose<perm=[1, 0, 2]>(x) all, y = RNN<hidden_size=2>(t, w, r, "", "", first)'
+    source = model("float[5, 3, 1] x", body, w=(1, 2, 1), r=(1, 2, 2), first=np.zeros((1, 5, 2)))
+    expected = session(source).run(None, {"x": np.float32(X[..., None])})[0][0]
+    np.testing.assert_allclose(load(source)(X[:2]), expected[:2], atol=1e-6)
+
+
+def test_a_head_whose_rows_do_not_come_first_stays_in_the_runtime():
+    source = model("float[4, 3] x", "s = Sin(x) u = Unsqueeze(s, axes) y = Softmax(u)", axes=[0])
+    np.testing.assert_allclose(load(source)(X), softmax(np.sin(X), 1), atol=1e-6)
+    with pytest.raises(ModelError, match="logits"):
+        load(source, output="logits")
+
+
+def test_a_sequence_is_no_answer():
+    with pytest.raises(ModelError, match="not tensors of real numbers"):
+        load(model("float[N, 2] x", "y = SequenceConstruct(x, x)", outputs="seq(float[N, 2]) y"))

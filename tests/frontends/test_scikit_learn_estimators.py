@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 from skl2onnx import to_onnx
 from sklearn import preprocessing as pre
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor, make_column_selector
 from sklearn.decomposition import PCA, TruncatedSVD
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor, VotingRegressor
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
@@ -16,6 +17,7 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import LinearSVC
 
+import pushforward as pf
 from pushforward.errors import ModelError
 from pushforward.frontends.load import load
 from tests.frontends.modules import kinds
@@ -107,6 +109,7 @@ def test_an_imputer_passes_known_values(imputer):
         pre.OneHotEncoder(min_frequency=12, handle_unknown="infrequent_if_exist"),
         make_pipeline(SimpleImputer(strategy="most_frequent"), pre.OneHotEncoder()),
         pre.OrdinalEncoder(),
+        pre.TargetEncoder(),
     ],
 )
 def test_columns_by_name_with_text_and_numeric_categories(encoder):
@@ -209,3 +212,57 @@ def test_refusals():
     broken.coefs_[1][0] = np.nan
     with pytest.raises(ModelError, match="'layer_2' hold NaN"):
         load(broken)
+
+
+def dropping_the_id(step, last):
+    return make_pipeline(
+        ColumnTransformer([("n", step, list("abcd")), ("c", pre.OneHotEncoder(), ["colour"])]), last
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "as_onnx"),
+    [
+        (make_pipeline(ColumnTransformer([("n", pre.StandardScaler(), list("abcd"))]), regressor()), False),
+        (make_pipeline(ColumnTransformer([("n", pre.StandardScaler(), list("abcd"))]), regressor()), True),
+        (dropping_the_id(pre.PowerTransformer(), regressor()), False),
+        (make_pipeline(ColumnTransformer([("n", pre.Normalizer(), list("abcd"))]), regressor()), True),
+        (
+            TransformedTargetRegressor(
+                dropping_the_id("passthrough", regressor()), transformer=pre.PowerTransformer()
+            ),
+            False,
+        ),
+        (VotingRegressor([("a", dropping_the_id(pre.StandardScaler(), regressor()))]), False),
+    ],
+)
+def test_a_text_column_that_a_pipeline_drops_is_not_read(model, as_onnx):
+    table = TABLE.astype(dict.fromkeys("abcd", "float32")).assign(id=[f"p{k}" for k in range(60)])
+    table = table.astype({"id": object, "colour": object})
+    model.fit(table, Y)
+    answers = pf.propagate_table(to_onnx(model, table) if as_onnx else model, table[:3])
+    np.testing.assert_allclose(answers["mean"], model.predict(table[:3]), atol=1e-5)
+
+
+def test_a_calibrated_pipeline_keeps_its_categories():
+    model = CalibratedClassifierCV(dropping_the_id(pre.StandardScaler(), classifier()), cv=2, ensemble=False)
+    net = load(model.fit(TABLE, LABELS))
+    np.testing.assert_allclose(net(coded(net, TABLE)), model.predict_proba(TABLE))
+
+
+def test_onnx_text_that_is_not_one_hot_is_refused_beside_text_that_is():
+    table = pd.DataFrame({"colour": TABLE["colour"], "label": LABELS}, dtype=object)
+    parts = [("c", pre.OneHotEncoder(), ["colour"]), ("l", pre.OrdinalEncoder(), ["label"])]
+    model = make_pipeline(ColumnTransformer(parts), regressor()).fit(table, Y)
+    with pytest.raises(ModelError, match="takes text"):
+        load(to_onnx(model, table))
+
+
+def test_outputs_that_happen_to_sum_to_one_are_not_rival_classes():
+    shares = np.column_stack([X[:, 0] > 10, X[:, 0] <= 10])
+    multi_label = make_pipeline(pre.StandardScaler(), classifier()).fit(X, shares)
+    multi_label[-1].coefs_[-1][:], multi_label[-1].intercepts_[-1][:] = 0, [2, -2]
+    assert load(multi_label).outputs.classes is None
+    assert not load(RandomForestRegressor(2).fit(X, 1.0 * shares)).outputs.probabilities
+    with pytest.raises(ModelError, match="several targets"):
+        load(RandomForestClassifier(2).fit(X, shares))

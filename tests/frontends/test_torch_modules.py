@@ -195,3 +195,53 @@ def test_a_module_on_a_gpu():
     net = load(module.cuda(), input_shape=(2, 9, 8))
     np.testing.assert_allclose(net(x), expected, atol=1e-5)
     torch.testing.assert_close(net.forward(x.cuda()).cpu(), expected, atol=1e-2, rtol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (lambda x: x * (1 - torch.exp(-((x / 270 - 1) ** 2) * 1e4) / 2), [270.0, 271]),
+        (lambda x: x * torch.sigmoid(1e9 * x), [1e-9, -2e-9]),
+        (lambda x: x.clamp(min=torch.tensor([0, -1e15])), [-1, 0.3]),
+        (lambda x: x.clamp(max=torch.tensor([0, torch.inf])), [1, 0.3]),
+        (lambda x: x.masked_fill(torch.tensor([True, False, False]), -torch.inf).softmax(1), [3.0, 1, 2]),
+    ],
+    ids=["notch far from zero", "gate in tiny units", "huge bound", "open bound", "masked class"],
+)
+def test_what_the_trial_rows_cannot_show_is_still_right(function, x):
+    net = load(Function(function), input_shape=len(x))
+    np.testing.assert_allclose(net([x]), function(torch.tensor([x])), rtol=1e-5)
+
+
+def test_other_names_of_ops_have_a_graph():
+    module = Function(
+        lambda x: torch.hstack(
+            [torch.concat([x.subtract(1), x.divide(3)], 1).absolute(), x.multiply(x.clip(0))]
+        )
+    )
+    net = load(module, input_shape=3)
+    assert net.lacking(lambda op: True) == []
+    assert_same(net, module)
+
+
+def test_a_module_that_refuses_negative_inputs():
+    module = Function(lambda x, table: x[:, :1] * table(x[:, 1].long()), nn.Embedding(3, 2))
+    x = torch.tensor([[0.5, 2], [-3, 0]])
+    np.testing.assert_allclose(load(module, input_shape=2)(x), module(x).detach())
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        Function(lambda x, f: f(x.view(x.size(0), -1)), nn.Linear(10, 1)),
+        Function(lambda x, f: f(x)[0][:, -1], nn.LSTM(2, 3, batch_first=True)),
+    ],
+    ids=["view", "first state"],
+)
+def test_a_program_runs_only_on_the_batch_that_it_was_exported_for(module):
+    assert_same(load(torch.export.export(module, (rows((5, 2), count=3),))), module)
+
+
+def test_a_program_without_a_batch_axis_is_refused():
+    with pytest.raises(ModelError, match="no batch axis"):
+        load(torch.export.export(nn.Linear(4, 4), (torch.ones(4),)))

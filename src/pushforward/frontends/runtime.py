@@ -1,5 +1,6 @@
 """A source model as a function: the judge of every imported graph, and the stand-in where there is none."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -23,13 +24,15 @@ _DISAGREEMENT = "a model whose imported graph does not reproduce its output"
 
 
 @dataclass(frozen=True)
-class RowByRow:
-    """Runs a model that cannot be trusted with a batch."""
+class InBatches:
+    """Runs a model that takes only batches of `size` rows. The last is filled up by repeating rows."""
 
     run: Run
+    size: int
 
     def __call__(self, x: Tensor) -> Tensor:
-        return torch.cat([self.run(row) for row in x.split(1)])
+        filled = x[torch.arange(len(x) + -len(x) % self.size) % len(x)]
+        return torch.cat([self.run(batch) for batch in filled.split(self.size)])[: len(x)]
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,10 @@ class Trial:
 
     @classmethod
     def of(cls, run: Run, x: Tensor) -> "Trial":
-        trial = cls(run, x, RowByRow(run)(x))
+        trial = cls(run, x, InBatches(run, 1)(x))
         if trial.y.shape[1] == 0:
             raise ModelError("The model gives an empty output. Check its input shape.")
-        if not trial.matches(RowByRow(run)(x)):
+        if not trial.matches(InBatches(run, 1)(x)):
             raise ModelError(
                 "The model gives different outputs for the same input. Remove its random or stateful "
                 "layers, such as dropout that stays on in evaluation, or make that noise one of its inputs."
@@ -78,15 +81,22 @@ class Trial:
         return rows.numel() > len(rows) and bool((rows >= 0).all() and (rows.sum(1) - 1).abs().max() < 1e-5)
 
 
-def trial_rows(shape: Shape, categories: Categories, whole: np.ndarray | bool = False) -> Tensor:
-    """A few fixed rows, with a valid code in each categorical column and 0 or 1 where `whole` is true."""
-    rng = np.random.default_rng(0)
-    size = int(np.prod(shape))
-    rows = np.vstack([rng.uniform(size=(2, size)), rng.normal(size=(2, size))]) * [[1], [-2], [1], [4]]
-    rows = np.where(whole, rows > 0.5, rows)
-    for column, labels in categories.items():
-        rows[:, column] = rng.choice(category_codes(labels), len(rows))
-    return torch.from_numpy(rows).reshape(-1, *shape)
+def try_out(run: Run, shape: Shape, categories: Categories, whole: np.ndarray | bool = False) -> Trial:
+    """A trial on fixed rows, with a valid code in each categorical column and 0 or 1 where `whole` is true."""
+    rng, size = np.random.default_rng(0), math.prod(shape)
+
+    def on(numbers: np.ndarray) -> Trial:
+        rows = np.where(whole, numbers > 0.5, numbers)
+        for column, labels in categories.items():
+            rows[:, column] = rng.choice(category_codes(labels), len(rows))
+        return Trial.of(run, torch.from_numpy(rows).reshape(-1, *shape))
+
+    numbers = np.vstack([rng.uniform(size=(2, size)), rng.normal(size=(2, size))]) * [[1], [-2], [1], [4]]
+    try:
+        return on(numbers)
+    except ModelError:
+        # A logarithm or an embedding may refuse numbers that are negative or large.
+        return on(numbers % 1)
 
 
 def decoded(codes: np.ndarray, labels: tuple[Any, ...]) -> np.ndarray:
@@ -107,14 +117,20 @@ def checked_graph(y: Traced, trial: Trial, live: bool = False) -> Network | tupl
 
 
 def foreign_network(
-    trial: Trial, unsupported: tuple[str, ...], categories: Categories, may_hide_head: bool = False
+    trial: Trial, unsupported: tuple[str, ...], y: Traced | None, may_hide_head: bool = False
 ) -> Network:
-    """The network that hands every row to the model's own runtime."""
+    """The network that hands every row to the model's own runtime. y is the model as far as it was traced."""
+    categories = y.tracer.categories if y else {}
+    unread = y.tracer.unread(y) if y and _DISAGREEMENT not in unsupported else frozenset()
     probabilities, size = trial.gives_probabilities(), trial.y.shape[1]
-    run = trial.run if trial.takes_batches() else RowByRow(trial.run)
+    run = trial.run if trial.takes_batches() else InBatches(trial.run, 1)
     op = ops.Foreign(run, unsupported, may_hide_head or probabilities)
-    nodes = Node("input", ops.Input(), (), tuple(trial.x.shape[1:])), Node("model", op, (0,), (size,))
-    return Network(nodes, Outputs(size, probabilities=probabilities), categories=categories)
+    source = Node("input", ops.Input(unread), (), tuple(trial.x.shape[1:]))
+    return Network(
+        (source, Node("model", op, (0,), (size,))),
+        Outputs(size, probabilities=probabilities),
+        categories=categories,
+    )
 
 
 def named(net: Network, features: Any = None, outputs: Any = None, classes: Any = None) -> Network:

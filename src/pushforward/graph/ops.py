@@ -34,7 +34,12 @@ class Affine(Op):
 
 @dataclass(frozen=True, eq=False)
 class Input(Op):
-    """The network's only input. A model with several reads them from this one, flattened and joined."""
+    """The network's only input. A model with several reads them from this one, flattened and joined.
+
+    `unread` holds the positions that the model drops, as a pipeline does an id column.
+    """
+
+    unread: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)

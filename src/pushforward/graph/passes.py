@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import torch
+
 from pushforward.graph import ops
 from pushforward.graph.network import Network, Node
 
@@ -18,6 +20,23 @@ def prune(nodes: Sequence[Node], output: int) -> tuple[Node, ...]:
         replace(nodes[old], inputs=tuple(new_position[source] for source in nodes[old].inputs))
         for old in new_position
     )
+
+
+def unread_inputs(nodes: Sequence[Node]) -> frozenset[int]:
+    """The positions in the input that no node selects. Folding hides them, as weights of zero."""
+    readers = [node.op for node in nodes if 0 in node.inputs]
+    selections = [op.index for op in readers if isinstance(op, ops.Gather)]
+    if not readers or len(selections) < len(readers):
+        return frozenset()
+    # The spare last entry takes the -1 that stands for padding.
+    unread = torch.ones(nodes[0].size + 1, dtype=torch.bool)
+    for index in selections:
+        unread[index] = False
+    return frozenset(unread[:-1].nonzero().flatten().tolist())
+
+
+def with_unread_inputs(nodes: Sequence[Node], unread: frozenset[int]) -> tuple[Node, ...]:
+    return replace(nodes[0], op=ops.Input(unread)), *nodes[1:]
 
 
 def classifier_head(nodes: Sequence[Node]) -> Node | None:

@@ -82,7 +82,9 @@ def feature_names(net: Network, spec: Spec) -> tuple[str, ...] | None:
 
 def match_features(net: Network, spec: Spec, table: Table) -> Features:
     """Match by name where there are names, else by order."""
-    names, ignored = feature_names(net, spec), _ignored_inputs(net)
+    source = net.nodes[0].op
+    assert isinstance(source, ops.Input)
+    names, ignored = feature_names(net, spec), source.unread
     if names is None:
         columns = dict(enumerate(reading_columns(table.header, spec)))
         names = tuple(table.header[column].strip() for column in columns.values())
@@ -132,15 +134,6 @@ def refuse_stray_cells(row: Row, width: int) -> None:
             f"past the last column: {listed(row[width:])}; name every column, and put quotation marks round "
             "any cell that holds the delimiter, such as a decimal comma"
         )
-
-
-def _ignored_inputs(net: Network) -> frozenset[int]:
-    ignored = set(range(net.input_size))
-    for op in [node.op for node in net.nodes if 0 in node.inputs] or [ops.Input()]:
-        if not isinstance(op, ops.Gather):
-            return frozenset()
-        ignored -= set(op.index.flatten().tolist())
-    return frozenset(ignored)
 
 
 def _columns_named(

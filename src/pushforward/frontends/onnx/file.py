@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from pushforward.errors import ModelError
 
@@ -85,13 +85,13 @@ def answer(graph: GraphProto) -> tuple[list[str], list[Any] | None]:
         if node is not None and node.op_type == "ZipMap":
             names.append(node.input[0])
             classes = _labels(graph, node)
-        elif output.type.tensor_type.elem_type in (*FLOAT_TYPES, TensorProto.UNDEFINED):
+        elif output.type.tensor_type.elem_type in FLOAT_TYPES or _is_untyped(output):
             names.append(output.name)
         elif node is not None:
             classes = classes or _labels(graph, node)
     if not names:
         raise ModelError(
-            f"The model's outputs {[output.name for output in graph.output]} are not real numbers. "
+            f"The model's outputs {[output.name for output in graph.output]} are not tensors of real numbers. "
             "Export it with its scores or probabilities, not its labels alone."
         )
     return names, classes
@@ -122,6 +122,10 @@ def metadata_list(model: ModelProto, key: str) -> list[Any] | None:
     return names
 
 
+def _is_untyped(value: ValueInfoProto) -> bool:
+    return value.type.WhichOneof("value") in (None, "tensor_type") and not value.type.tensor_type.elem_type
+
+
 def _labels(graph: GraphProto, node: NodeProto) -> list[Any] | None:
     """The classes that skl2onnx picks a label from."""
     if node.op_type == "ArrayFeatureExtractor":
@@ -135,7 +139,8 @@ def _parse(path: Path) -> ModelProto:
     except DecodeError:
         model = ModelProto()
     if not (model.HasField("graph") and model.opset_import):
-        raise ModelError(f"{path} is not an ONNX model, or is cut short. Export or copy it again.")
+        remedy = "Export or copy it again" if path.suffix.lower() == ".onnx" else "Export the model as ONNX"
+        raise ModelError(f"{path} is not an ONNX model, or is cut short. {remedy}.")
     return model
 
 

@@ -1,5 +1,7 @@
 """An ONNX model as a network."""
 
+import math
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from pushforward.frontends.onnx.file import answer, metadata_list, open_model, p
 from pushforward.frontends.onnx.ports import Port, column_names, find_ports, network_shape
 from pushforward.frontends.onnx.session import Runner
 from pushforward.frontends.onnx.walk import Walk, trace
-from pushforward.frontends.runtime import Trial, checked_graph, foreign_network, named, trial_rows
+from pushforward.frontends.runtime import Trial, checked_graph, foreign_network, named, try_out
 from pushforward.frontends.tracing.tracer import Traced, Tracer
 from pushforward.graph import ops
 from pushforward.graph.network import Network
@@ -43,59 +45,74 @@ def _network(model: ModelProto, ports: list[Port], outputs: list[str]) -> Networ
     net = checked_graph(y, trial)
     if isinstance(net, Network):
         return net
-    runner = trial.run
-    assert isinstance(runner, Runner)
-    if any(port.is_text for port in ports) and not runner.categories:
+    text = np.flatnonzero(_by_column(ports, [port.is_text for port in ports])).tolist()
+    if set(text) - y.tracer.categories.keys() - y.tracer.unread(y):
         raise ModelError(
             f"The model takes text, and there is no rule for {', '.join(net)}. Encode its text columns one-hot."
         )
     head = producer(model.graph, outputs[0]) if len(outputs) == 1 else None
-    if head is not None and head.op_type in ("Softmax", "LogSoftmax", "Sigmoid"):
-        return _foreign_with_head(model, head, runner, trial, net)
-    return foreign_network(trial, net, runner.categories)
+    if head is None or head.op_type not in ("Softmax", "LogSoftmax", "Sigmoid"):
+        return foreign_network(trial, net, y)
+    with suppress(ModelError):
+        if trial.confirms(cut := _foreign_with_head(model, head, trial, net, y)):
+            return cut
+    return foreign_network(trial, net, y, may_hide_head=True)
 
 
 def _traced_and_tried(model: ModelProto, ports: list[Port], outputs: list[str]) -> tuple[Traced, Trial]:
     """Tracing comes first, since it refuses absurd sizes before the runtime would allocate them."""
 
-    def attempt(ports: list[Port]) -> tuple[Traced, Trial]:
-        y = trace(model, ports, outputs)
-        categories = y.tracer.categories
-        rows = trial_rows(network_shape(ports), categories, _whole_columns(ports))
-        return y, Trial.of(Runner.of(model, ports, outputs, categories), rows)
+    def attempt(ports: list[Port], copies: int = 1) -> tuple[Traced, Trial]:
+        y = trace(model, ports, outputs, copies)
+        categories, whole = y.tracer.categories, _by_column(ports, [not port.is_real for port in ports])
+        return y, try_out(
+            Runner.of(model, ports, outputs, categories), network_shape(ports), categories, whole
+        )
 
-    if (ports[0].batch or 0) <= 1:
-        return attempt(ports)
-    # A fixed leading axis is a batch if the model treats its rows alike and apart.
+    def as_batch(ports: list[Port], copies: int) -> tuple[Traced, Trial] | None:
+        """A fixed leading axis is a batch if the model treats its rows alike and apart."""
+        with suppress(ModelError):
+            y, trial = attempt(ports, copies)
+            return (y, trial) if trial.takes_batches() else None
+        return None
+
+    batch = ports[0].batch
+    if batch is not None and batch > 1:
+        # One row gives the smaller graph, but the batch may be written into a constant such as a first state.
+        return as_batch(ports, 1) or as_batch(ports, batch) or attempt([p.without_batch() for p in ports])
     try:
-        y, trial = attempt(ports)
-        if trial.takes_batches():
-            return y, trial
+        return attempt(ports)
     except ModelError:
-        pass
-    return attempt([port.without_batch() for port in ports])
+        # A squeeze of every short axis takes away a batch of one.
+        if batch is None and (found := as_batch([replace(port, batch=2) for port in ports], 2)):
+            return found
+        raise
 
 
-def _whole_columns(ports: list[Port]) -> np.ndarray:
-    return np.repeat([not port.is_real for port in ports], [port.size for port in ports])
+def _by_column(ports: list[Port], flags: list[bool]) -> np.ndarray:
+    return np.repeat(flags, [port.size for port in ports])
 
 
 def _foreign_with_head(
-    model: ModelProto, head: NodeProto, whole: Runner, trial: Trial, unsupported: tuple[str, ...]
+    model: ModelProto, head: NodeProto, trial: Trial, unsupported: tuple[str, ...], traced: Traced
 ) -> Network:
     """The runtime gives the logits and our own op the rest, so that the head can be taken off."""
-    runner = Runner.of(model, whole.ports, head.input, whole.categories)
-    body = foreign_network(Trial.of(runner, trial.x), unsupported, whole.categories).nodes[1]
+    assert isinstance(trial.run, Runner)
+    runner = Runner.of(model, trial.run.ports, head.input, trial.run.categories)
+    logits = foreign_network(Trial.of(runner, trial.x), unsupported, traced)
+    source, body = logits.nodes
     assert isinstance(body.op, ops.Foreign)
-    rows = whole.ports[0].batch or 1
-    (logits,) = runner.tensors(trial.x[:1].flatten(1).numpy().repeat(rows, 0))
-    tracer = Tracer(tuple(trial.x.shape[1:]))
+    rows = runner.ports[0].batch or 1
+    (example,) = runner.tensors(trial.x[:1].flatten(1).numpy().repeat(rows, 0))
+    shape = example.shape if rows == 1 else (-(-len(example) // rows), *example.shape[1:])
+    if math.prod(shape) != body.size:
+        raise ModelError("The rows are not the first axis of the model's logits.")
+    tracer = Tracer(source.shape)
     tracer.nodes.append(replace(body, op=replace(body.op, may_hide_head=False)))
-    tracer.categories.update(whole.categories)
     walk = Walk(model, tracer)
-    shape = logits.shape if rows == 1 else (-(-len(logits) // rows), *logits.shape[1:])
-    walk.define(head.input[0], Traced(tracer, 1, shape), helper.np_dtype_to_tensor_dtype(logits.dtype))
+    walk.define(head.input[0], Traced(tracer, 1, shape), helper.np_dtype_to_tensor_dtype(example.dtype))
     walk.visit(head)
     y = walk.value(head.output[0])
     assert isinstance(y, Traced)
-    return tracer.finish(y)
+    net = tracer.finish(y)
+    return replace(logits, nodes=(source, *net.nodes[1:]), outputs=net.outputs)

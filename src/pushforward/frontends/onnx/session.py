@@ -15,7 +15,7 @@ from torch import Tensor
 from pushforward.errors import ModelError
 from pushforward.frontends.onnx.file import names_read, nodes_for
 from pushforward.frontends.onnx.ports import Port
-from pushforward.frontends.runtime import Categories, decoded
+from pushforward.frontends.runtime import Categories, InBatches, decoded
 
 _FATAL_ONLY = 4
 
@@ -76,13 +76,12 @@ class Runner:
         return open_session(self.serialised)
 
     def __call__(self, x: Tensor) -> Tensor:
-        rows = x.detach().cpu().reshape(len(x), -1).numpy()
         batch = self.ports[0].batch
-        count = len(rows) if batch is None else max(batch, 1)
-        # A fixed batch is filled up by repeating rows.
-        batches = np.resize(rows, (-(-len(rows) // count), count, rows.shape[1]))
-        results = [np.hstack([y.reshape(count, -1) for y in self.tensors(part)]) for part in batches]
-        return torch.from_numpy(np.vstack(results)[: len(rows)])
+        return self._batch(x) if batch is None else InBatches(self._batch, max(batch, 1))(x)
+
+    def _batch(self, x: Tensor) -> Tensor:
+        outputs = self.tensors(x.detach().cpu().reshape(len(x), -1).numpy())
+        return torch.from_numpy(np.hstack([y.reshape(len(x), -1) for y in outputs]))
 
     def tensors(self, rows: np.ndarray) -> list[np.ndarray]:
         """The graph's outputs for one batch of flat rows."""

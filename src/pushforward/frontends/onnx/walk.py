@@ -152,12 +152,12 @@ class Walk:
         return self._run(copy, [first, *inputs[1:]])
 
 
-def trace(model: ModelProto, ports: list[Port], outputs: Sequence[str]) -> Traced:
-    """The model's outputs for one row, flattened and joined."""
+def trace(model: ModelProto, ports: list[Port], outputs: Sequence[str], copies: int = 1) -> Traced:
+    """The model's outputs for one row, flattened and joined, from a batch of that many copies of it."""
     tracer = Tracer(network_shape(ports))
-    walk, first = Walk(model, tracer, ports[0].batch), 0
+    walk, first = Walk(model, tracer, ports[0].batch if copies == 1 else None), 0
     for port in ports:
-        entries = torch.arange(first, first + port.size).reshape(port.shape(1))
+        entries = torch.arange(first, first + port.size).repeat(copies).reshape(port.shape(copies))
         walk.define(port.name, tracer.input.showing(entries), port.element_type)
         first += port.size
     for node in nodes_for(model.graph, outputs):
@@ -172,7 +172,15 @@ def trace(model: ModelProto, ports: list[Port], outputs: Sequence[str]) -> Trace
     results = [walk.value(name) for name in outputs]
     if not found_in(results, Traced):
         raise ModelError("The model's output does not depend on its input. Export it again.")
+    if copies > 1:
+        results = [_first_row(y, copies) for y in results]
     return flatten_and_join([y if isinstance(y, Traced) else constant(y) for y in results])
+
+
+def _first_row(y: Traced | np.ndarray, rows: int) -> Traced | np.ndarray:
+    """The first of equal parts. A trial shows whether those are really the rows."""
+    length = max(y.size // rows, 1)
+    return y.showing(y.entries.flatten()[:length]) if isinstance(y, Traced) else y.ravel()[:length]
 
 
 def _measure(node: NodeProto, shape: Shape) -> np.ndarray:

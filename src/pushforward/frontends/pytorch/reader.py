@@ -15,7 +15,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from pushforward.arrays import Shape
 from pushforward.errors import ModelError
 from pushforward.frontends.pytorch.walk import trace
-from pushforward.frontends.runtime import Trial, checked_graph, foreign_network, trial_rows
+from pushforward.frontends.runtime import InBatches, Run, Trial, checked_graph, foreign_network, try_out
 from pushforward.frontends.tracing.constants import found_in
 from pushforward.frontends.tracing.tracer import NoRuleError, Traced, check_size
 from pushforward.graph.network import Network
@@ -27,9 +27,11 @@ def read_torch(
 ) -> Network:
     module = _Program(source) if isinstance(source, ExportedProgram) else source
     _check_parameters(module)
-    trial = _first_trial(
-        _Runner(module), [input_shape] if input_shape else _likely_shapes(module, example_shape)
-    )
+    run: Run = _Runner(module)
+    if isinstance(module, _Program) and module.batch is not None:
+        # Its kernels check nothing, and another batch than the exported one can corrupt memory.
+        run = InBatches(run, module.batch)
+    trial = _first_trial(run, _likely_shapes(module, input_shape, example_shape))
     y = _traced(module, trial.x[:1])
     net = (y,) if isinstance(y, str) else checked_graph(y, trial, live=True)
     return net if isinstance(net, Network) else _foreign(trial, net, None if isinstance(y, str) else y)
@@ -37,7 +39,7 @@ def read_torch(
 
 def _foreign(trial: Trial, unsupported: tuple[str, ...], y: Traced | None) -> Network:
     nodes = prune(y.tracer.nodes, y.position) if y else ()
-    net = foreign_network(trial, unsupported, {}, may_hide_head=not nodes or bool(classifier_head(nodes)))
+    net = foreign_network(trial, unsupported, y, may_hide_head=not nodes or bool(classifier_head(nodes)))
     probabilities = net.outputs.probabilities or (bool(nodes) and ends_in_probabilities(nodes))
     return replace(net, outputs=replace(net.outputs, probabilities=probabilities), live=True)
 
@@ -61,7 +63,12 @@ class _Runner:
 
 
 class _Program(nn.Module):
-    """An exported program without its guard on the size of the batch."""
+    """An exported program without its guards, so that it can be traced on one row.
+
+    Attributes:
+        batch: The number of rows that it was exported for, or None if that is free.
+        has_free_axes: Whether it takes rows of other shapes than `row_shape`.
+    """
 
     def __init__(self, program: ExportedProgram) -> None:
         super().__init__()
@@ -77,6 +84,13 @@ class _Program(nn.Module):
         for name, spec in zip(self.weight_names, inputs, strict=False):
             self.register_buffer(name, stored[spec.target])
         example = self.body.graph.find_nodes(op="placeholder")[-1].meta["val"]
+        if example.ndim < 2:
+            raise ModelError(
+                f"The exported program takes a tensor of shape {tuple(example.shape)}, with no batch axis. "
+                "Export it on a batch of rows."
+            )
+        self.batch = example.shape[0] if isinstance(example.shape[0], int) else None
+        self.has_free_axes = not all(isinstance(length, int) for length in example.shape[1:])
         self.row_shape = tuple(map(int, example.shape[1:]))
 
     def forward(self, x: Tensor) -> list[Tensor]:
@@ -121,9 +135,11 @@ def _evaluating(module: nn.Module) -> Iterator[None]:
             part.training = True
 
 
-def _likely_shapes(module: nn.Module, example_shape: Shape | None) -> list[Shape]:
+def _likely_shapes(module: nn.Module, input_shape: Shape | None, example_shape: Shape | None) -> list[Shape]:
     if isinstance(module, _Program):
-        return [module.row_shape]
+        return [input_shape if input_shape and module.has_free_axes else module.row_shape]
+    if input_shape is not None:
+        return [input_shape]
     if example_shape is not None:
         return [example_shape or (1,), *([example_shape[1:]] if example_shape[:-1][:1] == (1,) else [])]
     layers = (part for part in module.modules() if isinstance(part, nn.Linear | nn.Conv1d | nn.Conv2d))
@@ -135,12 +151,12 @@ def _likely_shapes(module: nn.Module, example_shape: Shape | None) -> list[Shape
     )
 
 
-def _first_trial(run: _Runner, shapes: list[Shape]) -> Trial:
+def _first_trial(run: Run, shapes: list[Shape]) -> Trial:
     check_size(shapes[0], "The input")
     for shape in shapes[:-1]:
         with contextlib.suppress(ModelError):
-            return Trial.of(run, trial_rows(shape, {}))
-    return Trial.of(run, trial_rows(shapes[-1], {}))
+            return try_out(run, shape, {})
+    return try_out(run, shapes[-1], {})
 
 
 def _traced(module: nn.Module, row: Tensor) -> Traced | str:
@@ -151,6 +167,8 @@ def _traced(module: nn.Module, row: Tensor) -> Traced | str:
             # With an empty table this only replaces in-place ops and writes through views.
             program = program.run_decompositions({})
     except Exception as cause:
+        if isinstance(module, _Program) and module.batch:
+            return f"a program that was exported for batches of {module.batch}, not for one row"
         first_line = str(cause).strip().partition("\n")[0]
         return f"a module that torch.export cannot trace ({first_line:.200})"
     try:

@@ -46,6 +46,24 @@ LIKES = {
     "new_empty",
 }
 
+# Other names for ops that have a rule.
+ALIASES = {
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "true_divide": "div",
+    "negative": "neg",
+    "absolute": "abs",
+    "clip": "clamp",
+    "concat": "cat",
+    "concatenate": "cat",
+    "linalg_matmul": "matmul",
+    "special_expit": "sigmoid",
+    "special_softmax": "softmax",
+    "_softmax": "softmax",
+    "_log_softmax": "log_softmax",
+}
+
 # Beyond this threshold, softplus and the identity differ by less than 3e-9.
 _SOFTPLUS_THRESHOLD = 20
 
@@ -255,6 +273,7 @@ RULES: dict[str, Callable[..., Traced | Sequence[Traced]]] = {
     "constant_pad_nd": lambda x, pad, value=0.0: _pad(x, pad, value=value),
     "cat": lambda xs, dim=0: indexing.concatenate(xs, dim),
     "stack": _stack,
+    "hstack": lambda xs: indexing.concatenate(xs, min(len(xs[0].shape) - 1, 1)),
     "where": _where,
     "masked_fill": lambda x, mask, value: _where(mask, value, x),
     "add": arithmetic.add,
@@ -268,7 +287,6 @@ RULES: dict[str, Callable[..., Traced | Sequence[Traced]]] = {
     "maximum": arithmetic.maximum,
     "minimum": arithmetic.minimum,
     "clamp": lambda x, min=None, max=None: arithmetic.clip(x, min, max),
-    "clip": lambda x, min=None, max=None: arithmetic.clip(x, min, max),
     "clamp_min": arithmetic.maximum,
     "clamp_max": arithmetic.minimum,
     "hardtanh": lambda x, low=-1.0, high=1.0: arithmetic.clip(x, low, high),
@@ -286,9 +304,7 @@ RULES: dict[str, Callable[..., Traced | Sequence[Traced]]] = {
     "hardsigmoid": activations.hard_sigmoid,
     "glu": _gated,
     "softmax": partial(_softmax, False),
-    "_softmax": partial(_softmax, False),
     "log_softmax": partial(_softmax, True),
-    "_log_softmax": partial(_softmax, True),
     "linear": layers.linear,
     **dict.fromkeys(("matmul", "mm", "mv", "dot", "bmm"), layers.matmul),
     "addmm": lambda c, a, b, beta=1.0, alpha=1.0: layers.gemm(a, b, c, alpha, beta),

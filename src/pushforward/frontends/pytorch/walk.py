@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from pushforward.arrays import Shape
-from pushforward.frontends.pytorch.rules import LIKES, MOVES, RESHAPES, RULES, SCATTERS
+from pushforward.frontends.pytorch.rules import ALIASES, LIKES, MOVES, RESHAPES, RULES, SCATTERS
 from pushforward.frontends.tracing.constants import derive, follow, found_in, present
 from pushforward.frontends.tracing.indexing import flatten_and_join, rearrange
 from pushforward.frontends.tracing.tracer import NoRuleError, Traced, Tracer
@@ -59,7 +59,9 @@ def _visit(tracer: Tracer, node: fx.Node, arguments: Sequence[Any], options: Map
     example, results, detail = node.meta.get("val"), [], ""
     try:
         if is_aten:
-            results = found_in(_apply(name, full_name, arguments, options, example), Traced)
+            results = found_in(
+                _apply(ALIASES.get(name, name), full_name, arguments, options, example), Traced
+            )
             detail = "with indices"
     except NoRuleError as reason:
         detail = str(reason)

@@ -1,9 +1,9 @@
 """A fitted scikit-learn estimator as a network."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,11 @@ from torch import Tensor
 from pushforward.errors import ModelError
 from pushforward.frontends.runtime import (
     Categories,
-    Trial,
     checked_graph,
     decoded,
     foreign_network,
     named,
-    trial_rows,
+    try_out,
 )
 from pushforward.frontends.scikit.transformers import chain, inverse, visit
 from pushforward.frontends.tracing.activations import PLAIN
@@ -39,10 +38,15 @@ def read_estimator(estimator: Any) -> Network:
         check_is_fitted(estimator)
     except NotFittedError:
         raise ModelError(f"This {name} is not fitted. Call its fit method first.") from None
-    method = "predict_proba" if is_classifier(estimator) else "predict"
+    classifies = is_classifier(estimator)
+    method = "predict_proba" if classifies else "predict"
     if not hasattr(estimator, method):
         raise ModelError(
             f"This {name} has no {method} method. Pass a regressor, or a classifier that has one."
+        )
+    if classifies and np.ndim(estimator.classes_[0]):
+        raise ModelError(
+            f"This {name} has several targets, each with its own classes. Pass a classifier of one target."
         )
     first = _first_step(estimator)
     if not hasattr(first, "n_features_in_"):
@@ -55,17 +59,17 @@ def read_estimator(estimator: Any) -> Network:
     run = _Runner(
         deepcopy(estimator) if tracer.unsupported(y) else estimator, method, features, tracer.categories
     )
-    trial = _trial(run, tracer)
+    trial = try_out(run, tracer.input.shape, tracer.categories)
     net = checked_graph(y, trial)
     if not isinstance(net, Network):
-        net = foreign_network(trial, net, tracer.categories, may_hide_head=is_classifier(estimator))
-    if not is_classifier(estimator):
+        net = foreign_network(trial, net, y, may_hide_head=classifies)
+        net = replace(net, outputs=replace(net.outputs, probabilities=classifies))
+    if not classifies:
         return named(net, features)
     labels = np.asarray(estimator.classes_).tolist()
     # The outputs of a multi-label classifier are separate probabilities, not classes that compete.
-    return (
-        named(net, features, classes=labels) if trial.gives_probabilities() else named(net, features, labels)
-    )
+    is_multi_label = run.call("predict", trial.x).size > len(trial.x)
+    return named(net, features, outputs=labels) if is_multi_label else named(net, features, classes=labels)
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,9 @@ class _Runner:
     categories: Categories
 
     def __call__(self, x: Tensor) -> Tensor:
+        return torch.tensor(self.call(self.method, x).reshape(len(x), -1))
+
+    def call(self, method: str, x: Tensor) -> np.ndarray:
         rows = x.detach().cpu().double().numpy()
         table = pd.DataFrame(rows)
         for column, labels in self.categories.items():
@@ -85,23 +92,12 @@ class _Runner:
         given = table.to_numpy() if self.features is None else table.set_axis(self.features, axis=1)
         try:
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-                y = getattr(self.estimator, self.method)(given)
-            return torch.tensor(np.reshape(y, (len(rows), -1)))
+                return np.asarray(getattr(self.estimator, method)(given))
         except Exception as cause:
             raise ModelError(
-                f"{type(self.estimator).__name__}.{self.method} fails: {cause}. Its features must be "
-                "numbers, or categories that reach a OneHotEncoder or OrdinalEncoder unchanged."
+                f"{type(self.estimator).__name__}.{method} fails: {cause}. Its features must be "
+                "numbers, or categories that reach a one-hot, ordinal or target encoder unchanged."
             ) from cause
-
-
-def _trial(run: _Runner, tracer: Tracer) -> Trial:
-    rows = trial_rows(tracer.input.shape, tracer.categories)
-    try:
-        return Trial.of(run, rows)
-    except ModelError:
-        # A step such as a logarithm may take only positive numbers.
-        rows[:, [k for k in range(tracer.input.size) if k not in tracer.categories]] %= 1
-        return Trial.of(run, rows)
 
 
 def _first_step(estimator: Any) -> Any:
@@ -135,6 +131,13 @@ def _transformed_target(model: Any, x: Traced) -> Traced:
     return inverse(model.transformer_, y)
 
 
+def _ensemble(members: Sequence[Any], x: Traced) -> Traced:
+    """We lack the way in which members are combined, but they show what each column must hold."""
+    tracer = x.tracer
+    description = tracer.describe()
+    return tracer.missing(description, x.shape, [visit(_RULES, member, "member", x) for member in members])
+
+
 def _best_of_search(search: Any, x: Traced) -> Traced:
     return visit(_RULES, search.best_estimator_, "best_estimator", x)
 
@@ -153,4 +156,11 @@ _RULES: dict[str, Callable[..., Traced]] = {
     "TransformedTargetRegressor": _transformed_target,
     "GridSearchCV": _best_of_search,
     "RandomizedSearchCV": _best_of_search,
+    "FrozenEstimator": lambda model, x: visit(_RULES, model.estimator, "estimator", x),
+    "CalibratedClassifierCV": lambda model, x: _ensemble(
+        [c.estimator for c in model.calibrated_classifiers_], x
+    ),
+    **dict.fromkeys(
+        ("VotingClassifier", "VotingRegressor"), lambda model, x: _ensemble(model.estimators_, x)
+    ),
 }

@@ -48,7 +48,8 @@ def inverse(step: Any, y: Traced) -> Traced:
     if _kind(step) == "FunctionTransformer" and step.inverse_func in _INVERSE_TARGETS:
         return _INVERSE_TARGETS[step.inverse_func](y)
     if _kind(step) not in _SCALERS:
-        raise NoRuleError(f"with a target transformed by {type(step).__name__}")
+        description = y.tracer.describe(f"with a target transformed by {type(step).__name__}")
+        return y.tracer.missing(description, y.shape, [y])
     centre, spread = _SCALERS[_kind(step)](step)
     return scaled(y, constant(spread), constant(centre))
 
@@ -128,8 +129,12 @@ def _one_hot(encoder: Any, x: Traced) -> Traced:
     return flatten_and_join(parts)
 
 
-def _ordinal(encoder: Any, x: Traced) -> Traced:
-    return flatten_and_join([_encoded(encoder, x, k, slice(k, k + 1)) for k in range(x.size)])
+def _evenly_encoded(encoder: Any, x: Traced) -> Traced:
+    """An encoder that gives each column the same number of outputs."""
+    width = len(encoder.get_feature_names_out()) // x.size
+    return flatten_and_join(
+        [_encoded(encoder, x, k, slice(k * width, (k + 1) * width)) for k in range(x.size)]
+    )
 
 
 def _function(step: Any, x: Traced) -> Traced:
@@ -181,7 +186,7 @@ RULES: dict[str, Callable[..., Traced]] = {
     **dict.fromkeys(("PCA", "IncrementalPCA", "TruncatedSVD"), _project),
     **dict.fromkeys(_SELECTORS, lambda step, x: columns(x, step.get_support(indices=True))),
     "OneHotEncoder": _one_hot,
-    "OrdinalEncoder": _ordinal,
+    **dict.fromkeys(("OrdinalEncoder", "TargetEncoder"), _evenly_encoded),
     "FunctionTransformer": _function,
     "ColumnTransformer": _by_columns,
     "FeatureUnion": _union,

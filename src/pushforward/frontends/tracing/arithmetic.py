@@ -9,12 +9,15 @@ import torch
 from torch import Tensor
 
 from pushforward.arrays import Shape
-from pushforward.frontends.tracing.constants import Constant, Live, as_number, constant, derive
+from pushforward.frontends.tracing.constants import Constant, Live, as_number, constant, derive, present
 from pushforward.frontends.tracing.recognition import as_activation, as_layer_norm
 from pushforward.frontends.tracing.tracer import Missing, NoRuleError, Traced, Value, trimmed
 from pushforward.graph import ops
 
 Operand: TypeAlias = Value | float
+
+# A bound that differs by entry is subtracted and added again, which a larger one would not survive.
+_LARGEST_BOUND = 1e10
 
 
 def broadcast(x: Traced, shape: Shape) -> Traced:
@@ -24,6 +27,8 @@ def broadcast(x: Traced, shape: Shape) -> Traced:
 def scaled(x: Traced, scale: Constant | float | None = None, shift: Constant | float | None = None) -> Traced:
     """`x * scale + shift`."""
     terms = [None if term is None else constant(term) for term in (scale, shift)]
+    if terms[1] is not None and present(terms[1]).isinf().any():
+        raise NoRuleError("with an infinite constant")
     x = broadcast(x, _common_shape(x, *terms))
     if x.is_whole and not any(isinstance(term, Live) for term in terms):
         op = ops.Scale(*(_in_node_layout(term, x) if isinstance(term, Tensor) else None for term in terms))
@@ -122,6 +127,8 @@ def _extreme(a: Operand, b: Operand, rectifier: Callable[[float], ops.Rectifier]
     assert isinstance(a, Traced)
     if (bound := as_number(b)) is not None:
         return activate(rectifier(bound), a.reshape(_common_shape(a, constant(b))))
+    if not isinstance(b, Traced) and (abs(present(b)) > _LARGEST_BOUND).any():
+        raise NoRuleError(f"with several bounds, some beyond {_LARGEST_BOUND:g}")
     return add(activate(rectifier(0.0), subtract(a, b)), b)
 
 

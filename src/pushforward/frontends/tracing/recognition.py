@@ -18,8 +18,10 @@ from pushforward.graph.network import Node
 # No activation is spelt with more ops than this.
 _LONGEST_SPELLING = 12
 
-_POSITIVE = torch.cat([torch.logspace(-6, 12, 145), torch.linspace(0.01, 30, 400)]).double().sort().values
+_POSITIVE = torch.cat([torch.logspace(-15, 12, 217), torch.linspace(0.01, 30, 400)]).double().sort().values
 _GRID = torch.cat([-_POSITIVE.flip(0), _POSITIVE.new_zeros(1), _POSITIVE])
+# The constants of a spelling are usually rounded to float32. Near zero, the slack shrinks with the input.
+_RELATIVE_SLACK, _SLACK = 3e-7, 1e-7 * _GRID.abs().clamp(max=1) + 1e-15
 
 
 def as_activation(y: Traced) -> Traced:
@@ -36,6 +38,8 @@ def as_activation(y: Traced) -> Traced:
         if len(frontier) > 1:
             continue
         (origin,) = frontier
+        if _shifts_its_input(nodes, origin, between):
+            break
         curves = {origin: _GRID}
         for position in reversed(between):
             curves[position] = _evaluate(nodes[position].op, *(curves[i] for i in nodes[position].inputs))
@@ -94,6 +98,18 @@ def _treats_entries_alike(op: ops.Op) -> bool:
     return isinstance(op, kinds) and all(as_number(weight) is not None for weight in ops.weights(op).values())
 
 
+def _shifts_its_input(nodes: list[Node], origin: int, between: list[int]) -> bool:
+    """Then it may bend far from zero, between the points of the grid. No activation is spelt that way."""
+    multiples = {origin}
+    for position in reversed(between):
+        node = nodes[position]
+        if isinstance(node.op, ops.Scale | ops.Add) and multiples.issuperset(node.inputs):
+            if as_number(getattr(node.op, "shift", None)):
+                return True
+            multiples.add(position)
+    return False
+
+
 def _evaluate(op: ops.Op, *curves: Tensor) -> Tensor:
     return op.function(*curves) if isinstance(op, Missing) and op.function else apply(op, *curves)
 
@@ -111,7 +127,7 @@ def _matching_activation(curve: Tensor) -> tuple[ops.Op, Tensor] | None:
     if at_zero > 0:
         candidates.append(ops.Smooth("softplus", math.log(2) / at_zero))
     for op in candidates:
-        # The constants of a spelling are usually rounded to float32.
-        if torch.allclose(curve, apply(op, _GRID), rtol=3e-7, atol=1e-7):
+        expected = apply(op, _GRID)
+        if ((curve - expected).abs() <= _RELATIVE_SLACK * expected.abs() + _SLACK).all():
             return op, factor
     return None

@@ -21,7 +21,7 @@ from pushforward.graph import ops
 from pushforward.graph.builder import GraphBuilder
 from pushforward.graph.folding import fold
 from pushforward.graph.network import Network, Node, Outputs
-from pushforward.graph.passes import ends_in_probabilities, prune
+from pushforward.graph.passes import ends_in_probabilities, prune, unread_inputs, with_unread_inputs
 
 MAX_ENTRIES = 2**26
 
@@ -151,7 +151,8 @@ class Tracer:
 
     def missing(self, description: str, shape: Sequence[int], sources: Sequence[Traced]) -> Traced:
         """A stand-in for the result of an op that we lack."""
-        inputs = tuple(x.position for x in sources)
+        # A part of the input is laid out, so that the graph shows which columns the op reads.
+        inputs = tuple(self.place(x) if x.position == 0 and x.size else x.position for x in sources)
         self.nodes.append(Node(self.name, Missing(description), inputs, trimmed(shape)))
         return Traced(self, len(self.nodes) - 1, tuple(shape))
 
@@ -162,6 +163,11 @@ class Tracer:
         )
         return tuple(dict.fromkeys(filter(None, found)))
 
+    def unread(self, y: Traced) -> frozenset[int]:
+        """The positions in the input that y does not depend on."""
+        position = self.place(y) if y.position == 0 else y.position
+        return unread_inputs(prune(self.nodes, position))
+
     def finish(self, y: Traced, live: bool = False) -> Network:
         """The network that computes y."""
         position = y.position if y.index is None else self.place(y)
@@ -171,7 +177,7 @@ class Tracer:
         nodes = prune(self.nodes, position)
         for node in nodes:
             _check_weights(node)
-        nodes = fold(nodes)
+        nodes = with_unread_inputs(fold(nodes), unread_inputs(nodes))
         outputs = Outputs(nodes[-1].size, probabilities=ends_in_probabilities(nodes))
         return Network(nodes, outputs, categories=self.categories, live=live)
 
