@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -97,6 +98,13 @@ def test_the_stated_errors_hold_about_95_percent_of_the_time():
     results = [pf.budget(net, law, tol=0.03, seed=seed) for seed in range(50)]
     truth = linear_normal_shares(weights, factor @ factor.T)
     assert 0.88 <= np.mean([abs(result.shares - truth) <= result.error for result in results]) < 1
+
+
+def test_the_stated_errors_hold_for_a_heavy_tail():
+    marginals = [stats.lognorm(1), stats.norm(0, 2), stats.expon(scale=2)]
+    net, law, variances = linear([1, 1, 1]), pf.Joint(marginals), np.array([m.var() for m in marginals])
+    results = [pf.budget(net, law, tol=0.05, seed=seed) for seed in range(60)]
+    assert np.mean([abs(r.shares - variances / variances.sum()) <= r.error for r in results]) >= 0.9
 
 
 def test_fifty_inputs_in_correlated_pairs():
@@ -229,11 +237,43 @@ def test_nothing_to_share():
     exact = pf.budget(linear([1, 1]), pf.Normal([1, 2], std=0))
     assert not exact.shares.any()
     assert not exact.error.any()
-    cancelled = pf.budget(linear([1, -1]), pf.Normal([0, 0], cov=np.ones((2, 2))))
-    assert cancelled.variance < 1e-28
     dead = pf.budget(chain(2, dense([1, 1]), RELU), pf.Normal([-40, -40], std=1))
     assert not dead.shares.any()
     assert np.isnan(dead.error).all()
+
+
+@pytest.mark.parametrize("mean", [(0, 0, 0), (0.1, 0.3, 7), (1000.1, 0.3, 1000.2)])
+def test_round_off_is_not_shared_out(mean):
+    # x2 moves exactly as x0 + x1 does.
+    result = pf.budget(linear([1, 1, -1]), pf.Normal(mean, cov=[[1, 0, 1], [0, 1, 1], [1, 1, 2]]))
+    assert result.variance == 0
+    assert not result.shares.any()
+
+
+def test_a_tiny_spread_about_a_large_mean_is_shared_out():
+    assert_shares(pf.budget(linear([1, 2]), pf.Normal([1e6, 1e6], std=1e-6)), [0.2, 0.8])
+
+
+def test_a_rare_far_component_is_waited_for():
+    # x0 has variance 1, and x1 has 100, nearly all of it from one draw in 10,000.
+    law = pf.GaussianMixture([[0, 0], [0, 1000]], np.diag([1, 0.01]), [1, 1e-4])
+    result = pf.budget(linear([1, 1]), law, tol=0.1)
+    assert abs(result.shares[1] - 100 / 101) <= 2 * result.error[1]
+
+
+def test_inputs_without_a_variance_are_taken():
+    net = chain(2, ops.Smooth("tanh"), dense([1, 2]))
+    assert_shares(pf.budget(net, pf.Joint([stats.cauchy()] * 2)), [0.2, 0.8])
+
+
+@pytest.mark.parametrize(("outputs", "kernels"), [(2000, 3), (1, 1000)])
+def test_memory_does_not_grow_with_outputs_or_components(outputs, kernels):
+    net, law = random_mlp([2, 4, outputs]), pf.KDE(np.random.default_rng(0).normal(size=(kernels, 2)))
+    tracemalloc.start()
+    pf.budget(net, law, None, tol=0.02)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 40 * 2**20
 
 
 def test_a_variance_that_rare_draws_carry_is_not_settled_early():

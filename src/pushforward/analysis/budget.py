@@ -12,7 +12,7 @@ from pushforward.analysis.budget_conditionals import Masks
 from pushforward.analysis.budget_laws import conditional
 from pushforward.analysis.problem import check_seed, check_tolerance, checked_network
 from pushforward.arrays import Floats, Ints
-from pushforward.errors import ArgumentError, ConvergenceWarning, WorkLimitError
+from pushforward.errors import ArgumentError, ConvergenceWarning, UnsupportedError, WorkLimitError
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
 from pushforward.methods.sampling.evaluation import checked_outputs
@@ -29,15 +29,21 @@ if TYPE_CHECKING:
 MAX_INPUTS = 200
 MAX_EVALUATIONS = 2**23
 
-_CHUNK_ENTRIES = 2**19
+_CHUNK_ENTRIES = 2**20
 # Consecutive points share an order of the inputs, and so the factorisation that conditioning needs.
 # Groups are small until a replicate has enough points for many orders.
 _SMALL_GROUP, _GROUP, _ENOUGH_POINTS = 8, 32, 512
 _FIRST = Size(REPLICATES, _GROUP)
 # A share's error cannot be trusted before the variance is known to this fraction: few draws may carry it.
 _VARIANCE_RTOL = 0.2
-# An output that has not moved in this many evaluations is taken to be constant.
+# A sample that lacks its due of extreme draws looks steadier than it is. By the rule of three, it may lack
+# this many like the largest that it has.
+_UNSEEN_EXTREMES = 3
+# The evaluations for which rare draws are awaited: any that move a constant output, or that carry most of
+# an input's variance.
 _PATIENCE = 2**17
+# A relative change of the inputs that round-off could make, and how much more variance counts as real.
+_NUDGE, _REAL = 1e-14, 100
 # Past `_PATIENCE`, a class probability with less variance than this has its shares judged against this much.
 # Such a variance comes from draws too rare to count, and matters to no decision.
 _SLIGHT_VARIANCE = 1e-3
@@ -104,7 +110,7 @@ def budget(net: Any, law: Law, output: int | str | None = 0, *, tol: float = 0.0
     if not len(law.uncertain):
         return Budget(shares, error, 0.0, names)
     walks = _Walks(problem, np.random.default_rng(seed))
-    size, attained = grow(walks.extend, _FIRST, tol, _most_evaluations(network, walks.cost) // walks.cost)
+    size, attained = grow(walks.extend, _FIRST, tol, walks.limit)
     (shares[law.uncertain], error[law.uncertain]), variance = walks.estimate()
     if attained > tol:
         warnings.warn(
@@ -141,17 +147,6 @@ def measure_next(
     return int(uncertain[_explained_variances(_Problem(network, law, output, seed), uncertain).argmax()])
 
 
-def _most_evaluations(net: Network, cost: int) -> int:
-    """The work limit, which must allow for the first round of walks that take `cost` evaluations each."""
-    limit = min(MAX_EVALUATIONS, MOST_OPERATIONS // network_operations(net))
-    if _FIRST.total * cost > limit:
-        raise WorkLimitError(
-            f"This budget needs at least {_FIRST.total * cost:,} evaluations, and the limit for a network of "
-            f"this size is {limit:,}. Hold more inputs fixed with pushforward.Partial."
-        )
-    return limit
-
-
 class _Problem:
     """The outputs of interest as a function of the m uncertain inputs, and their conditional laws."""
 
@@ -167,6 +162,32 @@ class _Problem:
         self.conditional = conditional(law, law.uncertain)
         self._points = Points(law.variates + self.conditional.variates, seed)
         self._row = law.from_normal(np.zeros((1, law.variates)))
+        self.width = net.outputs.size if output is None else 1
+
+    def most_evaluations(self, least: int) -> int:
+        """The work limit, which is refused if it is below `least`."""
+        limit = min(MAX_EVALUATIONS, MOST_OPERATIONS // network_operations(self._net))
+        if least > limit:
+            raise WorkLimitError(
+                f"This budget needs at least {least:,} evaluations, and the limit for a network of this size "
+                f"is {limit:,}. Hold more inputs fixed with pushforward.Partial."
+            )
+        return limit
+
+    def input_variances(self) -> Floats:
+        """Those [m] of the law itself; zeros if it has none."""
+        try:
+            return self.law.std()[self.law.uncertain] ** 2
+        except UnsupportedError:
+            return np.zeros(self.m)
+
+    def round_off(self, rng: np.random.Generator) -> float:
+        """The variance that round-off can give outputs in which the inputs cancel."""
+        x = self.draws(range(1), 0, _GROUP)[0]
+        # An input whose draws repeat is discrete, and must stay on its values.
+        continuous = np.diff(np.sort(x, axis=0), axis=0).all(axis=0)
+        nudged = x * (1 + _NUDGE * continuous * rng.standard_normal(x.shape))
+        return float(((self(nudged) - self(x)) ** 2).sum(axis=1).mean())
 
     def draws(self, replicates: range, start: int, stop: int) -> tuple[Floats, Floats]:
         """Draws [points, m] of the uncertain inputs, and variates [points, variates] to draw them anew."""
@@ -204,11 +225,20 @@ class _Walks:
     Half the squared distance from f(x) estimates the variance left at each stage, and its fall at a step is
     credited to the input learnt there (Goda, 2021, here with conditional draws). The credits of a walk sum
     to its estimate of the variance.
+
+    Attributes:
+        cost: The evaluations for each point.
+        limit: The most points.
     """
 
     def __init__(self, problem: _Problem, rng: np.random.Generator) -> None:
         self._problem, self._rng, self.cost = problem, rng, 2 * problem.m
         self._credits, self._size = np.zeros((0, problem.m)), Size(0, 0)
+        self.limit = problem.most_evaluations(_FIRST.total * self.cost) // self.cost
+        self._round_off, self._input_variances = problem.round_off(rng), problem.input_variances()
+        self._input_squares = np.zeros(problem.m)
+        # For each input, the credits of the group that gave it the most.
+        self._largest = np.zeros((problem.m, problem.m))
 
     def extend(self, size: Size) -> float:
         """Walk until there are `size` points, and return the largest error, as `tol` counts it."""
@@ -217,7 +247,9 @@ class _Walks:
         self._add(range(old.replicates), old.points, size.points)
         self._add(range(old.replicates, size.replicates), 0, size.points)
         shares, variance = self.estimate()
-        patient = size.total * self.cost < _PATIENCE
+        patient = size.total < min(_PATIENCE // self.cost, self.limit // 2)
+        if patient and (self._input_squares < size.total * self._input_variances / 2).any():
+            return 1.0
         if variance == 0:
             return float(patient)
         lenient = self._problem.probabilities and not patient
@@ -227,10 +259,12 @@ class _Walks:
         """The shares [m], and the variance."""
         totals = self._credits.sum(axis=1)
         total = average(totals)
-        if total.value <= 0:
+        if total.value <= _REAL * self._round_off * self._size.points:
             return Estimate.approximate(np.zeros(self._problem.m)), 0.0
         shares = self._credits.mean(axis=0) / total.value
-        error = average(self._credits - shares * totals[:, None]).error / total.value
+        spread = average(self._credits - shares * totals[:, None]).error
+        extreme = abs(self._largest - shares * self._largest.sum(axis=1, keepdims=True)).max(axis=0)
+        error = np.hypot(spread, _UNSEEN_EXTREMES * extreme / len(totals)) / total.value
         if total.error > _VARIANCE_RTOL * total.value and self._problem.m > 1:
             error = np.maximum(error, total.error / total.value)
         # No true share is negative. The error grows by as much as an estimate is moved.
@@ -239,7 +273,8 @@ class _Walks:
         return Estimate(valid, error), float(total.value) / self._size.points
 
     def _add(self, replicates: range, start: int, stop: int) -> None:
-        room = max(_GROUP, _CHUNK_ENTRIES // (self.cost * self._problem.m) // _GROUP * _GROUP)
+        entries = self.cost * (self._problem.m + self._problem.width + self._problem.conditional.components)
+        room = max(_GROUP, _CHUNK_ENTRIES // entries // _GROUP * _GROUP)
         group = _GROUP if stop > _ENOUGH_POINTS else _SMALL_GROUP
         for first in range(start, stop, room):
             last = min(first + room, stop)
@@ -247,6 +282,8 @@ class _Walks:
                 chunk = replicates[k : k + room // (last - first)]
                 credits = self._walk(*self._problem.draws(chunk, first, last), group)
                 self._credits[chunk] += credits.reshape(len(chunk), -1, self._problem.m).sum(axis=1)
+                both = np.concatenate([self._largest, credits])
+                self._largest = both[both.argmax(axis=0)]
 
     def _walk(self, x: Floats, z: Floats, group: int) -> Floats:
         """The summed credits [groups, m] of each group of points, averaged over an order and its reverse."""
@@ -254,6 +291,7 @@ class _Walks:
         x, z = (values.reshape(-1, group, values.shape[1]) for values in (x, z))
         ranks = self._rng.permuted(np.tile(np.arange(m), (len(x), 1)), axis=1)
         there, back = (problem.conditional.draw(x, _stages(order), z) for order in (ranks, m - 1 - ranks))
+        self._input_squares += ((there[:, :, 0] - x) ** 2).sum(axis=(0, 1)) / 2
         y = problem(np.concatenate([x[:, :, None], there, back[:, :, 1:]], axis=2))
         left = ((y - y[:, :, :1]) ** 2).sum(axis=(1, 3)) / 2
         falls = [-np.diff(left[:, steps]) for steps in ([*range(1, m + 1), 0], [1, *range(m + 1, 2 * m), 0])]

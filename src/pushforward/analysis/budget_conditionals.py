@@ -29,9 +29,13 @@ _HIGHEST_SCORE = 8.2
 
 
 class Conditional(ABC):
-    """The conditional laws of m inputs, drawn with `variates` random numbers."""
+    """The conditional laws of m inputs, drawn with `variates` random numbers.
+
+    A draw weighs `components` laws against each other, and takes memory in proportion.
+    """
 
     variates: int
+    components = 1
 
     @abstractmethod
     def draw(self, x: Floats, known: Masks, z: Floats) -> Floats:
@@ -68,7 +72,7 @@ class Normals(Conditional):
         self._scale = np.where(self._std > 0, self._std, 1.0)
         self._factor = factor / self._scale[:, None]
         self._chooses = int(len(means) > 1)
-        self.variates = self._chooses + factor.shape[1]
+        self.variates, self.components = self._chooses + factor.shape[1], len(means)
 
     def draw(self, x: Floats, known: Masks, z: Floats) -> Floats:
         mixing, left = _decompose(self._factor, known)
@@ -134,6 +138,7 @@ class Blocks(Conditional):
     def __init__(self, blocks: Sequence[tuple[Ints, Conditional]]) -> None:
         self._blocks = blocks
         self.variates = sum(block.variates for _, block in blocks)
+        self.components = max((block.components for _, block in blocks), default=1)
 
     def draw(self, x: Floats, known: Masks, z: Floats) -> Floats:
         draws = np.empty((*x.shape[:2], *known.shape[1:]))
@@ -149,31 +154,25 @@ class Blocks(Conditional):
 class Alternatives(Conditional):
     """A mixture, whose `weights` the known inputs update by Bayes's rule."""
 
-    def __init__(self, components: Sequence[Conditional], weights: Floats) -> None:
-        self._components, self._log_weights = components, np.log(weights)
-        self.variates = 1 + max(component.variates for component in components)
+    def __init__(self, laws: Sequence[Conditional], weights: Floats) -> None:
+        self._laws, self._log_weights = laws, np.log(weights)
+        self.variates = 1 + max(law.variates for law in laws)
+        self.components = sum(law.components for law in laws)
 
     def draw(self, x: Floats, known: Masks, z: Floats) -> Floats:
-        chosen, draws = (
-            _choose(self._log_joint(x, known), z[..., 0]),
-            np.empty((*x.shape[:2], *known.shape[1:])),
-        )
+        chosen = _choose(self._log_joint(x, known), z[..., 0])
+        draws = np.empty((*x.shape[:2], *known.shape[1:]))
         for k in np.unique(chosen):
             picked = chosen == k
             orders = picked.any(axis=(1, 2))
-            draws[picked] = self._components[k].draw(x[orders], known[orders], z[orders, :, 1:])[
-                picked[orders]
-            ]
+            draws[picked] = self._laws[k].draw(x[orders], known[orders], z[orders, :, 1:])[picked[orders]]
         return draws
 
     def log_density(self, x: Floats, known: Masks) -> Floats:
         return logsumexp(self._log_joint(x, known), axis=-1)
 
     def _log_joint(self, x: Floats, known: Masks) -> Floats:
-        return (
-            np.stack([component.log_density(x, known) for component in self._components], -1)
-            + self._log_weights
-        )
+        return np.stack([law.log_density(x, known) for law in self._laws], -1) + self._log_weights
 
 
 def _kept(x: Floats, known: Masks, others: Floats) -> Floats:
