@@ -118,3 +118,21 @@ def test_bad_requests_are_refused():
         pf.compare(chain(1, RELU), STANDARD, ["sobol", "sobel"])
     with pytest.raises(WorkLimitError, match="at most 2,048 outputs"):
         pf.compare(chain(3000, ops.Scale()), pf.Normal(np.zeros(3000), std=1))
+
+
+def test_whole_numbers_do_not_lie_on_the_edges_of_bins():
+    # Sixteen steps over 24 bins would put every other value on an edge.
+    table = pf.compare(chain(1, dense([1])), pf.Joint([stats.randint(0, 17)]), ["sobol"], tol=0.01)
+    assert table.loc["sobol", "l1"] < 0.04
+
+
+def test_a_method_that_overflows_does_not_stop_the_rest():
+    net = chain(1, ops.Smooth("exp"), ops.Smooth("tanh"))
+    status = pf.compare(net, pf.Normal([0], std=30), ["ptpe", "sobol"], tol=0.02)["status"]
+    assert "not finite" in status["ptpe"]
+    assert status["sobol"] == "ok"
+
+
+def test_labels_show_only_the_options_that_were_changed():
+    table = pf.compare(chain(1, RELU), STANDARD, [pf.methods.PTPE(order=1), pf.methods.ADF()], tol=0.02)
+    assert list(table.index) == ["PTPE(order=1)", "ADF()", "reference"]

@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from pushforward.analysis.compare_reference import DISTANCES, Reference, Summary
 from pushforward.analysis.problem import check_seed, check_tolerance, checked_network
 from pushforward.analysis.propagate import propagate
 from pushforward.arrays import Floats
-from pushforward.errors import ConvergenceWarning, UnsupportedError, WorkLimitError
+from pushforward.errors import ConvergenceWarning, ModelError, UnsupportedError, WorkLimitError
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
 from pushforward.methods import NAMES, resolve
@@ -75,7 +76,7 @@ def compare(
             marginals[label], summary, seconds = _timed(
                 network, law, method, position, reference.edges, tol, seed
             )
-        except UnsupportedError as refusal:
+        except (UnsupportedError, ModelError) as refusal:
             rows[label] = {"status": f"refused: {refusal}"}
             continue
         info = marginals[label].info
@@ -95,7 +96,17 @@ def _labelled(methods: Sequence[str | Method] | None) -> dict[str, str | Method]
     if methods is None:
         methods = ["auto", *NAMES]
     listed = [methods] if isinstance(methods, str | Method) else list(methods)
-    return {str(method): method if method == "auto" else resolve(method) for method in listed}
+    resolved = [method if method == "auto" else resolve(method) for method in listed]
+    return dict(zip(map(_label, listed), resolved, strict=True))
+
+
+def _label(method: str | Method) -> str:
+    """A name as it is, and an instance with the options that differ from their defaults."""
+    if isinstance(method, str):
+        return method
+    options = ((field, getattr(method, field.name)) for field in fields(method) if field.repr)
+    changed = [f"{field.name}={value!r}" for field, value in options if repr(value) != repr(field.default)]
+    return f"{type(method).__name__}({', '.join(changed)})"
 
 
 def _timed(

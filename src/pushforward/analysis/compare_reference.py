@@ -25,6 +25,9 @@ MAX_EVALUATIONS = 2**24
 _REPLICATES, _FIRST_POINTS = 8, 128
 # Where the outermost bins are centred, as a probability from each end. One more bin takes all beyond.
 _TAIL = 1e-3
+# Bins are shifted by this irrational part of their width. Round-off would decide the bin of a point mass on
+# an edge, and evenly spaced values would often put one there.
+_SHIFT = 2**0.5 / 100
 
 
 class Summary(NamedTuple):
@@ -71,12 +74,11 @@ class Reference:
         start = self.evaluations // _REPLICATES
         stop = max(2 * start, _FIRST_POINTS)
         progress.total = self.evaluations = _REPLICATES * stop
+        span = self.edges[0], self.edges[-1]
         for replicate in range(_REPLICATES):
             for first in range(start, stop, self._net.chunk_rows):
                 y = self._outputs(replicate, first, min(first + self._net.chunk_rows, stop))
-                self._counts[replicate] += np.histogram(y[:, self._output], BINS, tuple(self.edges[[0, -1]]))[
-                    0
-                ]
+                self._counts[replicate] += np.histogram(y[:, self._output], BINS, span)[0]
                 y -= self._centre
                 self._sums[replicate] += y.sum(axis=0)
                 self._products[replicate] += y.T @ y
@@ -98,7 +100,7 @@ class Reference:
 
 
 def _edges(values: Floats) -> Floats:
-    """Equal bins with the ends of the sample at centres, since point masses often lie there."""
+    """Equal bins with the ends of the sample near centres, since point masses often lie there."""
     low, high = np.quantile(values, [_TAIL, 1 - _TAIL])
     width = max((high - low) / (BINS - 1), 1e-9 * abs(low)) or 1e-9
-    return (low + high) / 2 + width * (np.arange(BINS + 1) - BINS / 2)
+    return (low + high) / 2 + width * (np.arange(BINS + 1) - BINS / 2 + _SHIFT)
