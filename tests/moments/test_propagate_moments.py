@@ -113,6 +113,32 @@ def test_round_off_beside_a_cancelled_variance_stays_round_off():
     assert cov[:, 0].abs().max() < 1e-3
 
 
+def test_round_off_in_single_precision_products_is_accepted():
+    generator = torch.Generator().manual_seed(0)
+    root, weight = torch.randn(500, 3, 3, generator=generator), torch.randn(30, 3, generator=generator)
+    _, cov = pf.propagate_moments(
+        chain(30, graphs.dense(np.ones(30))), torch.zeros(500, 30), weight @ (root @ root.mT) @ weight.T
+    )
+    torch.testing.assert_close(cov.ravel(), (weight.sum(0) @ root).square().sum(1), rtol=1e-3, atol=1e-3)
+
+
+@every_method
+def test_autocast_does_not_lower_the_precision(method):
+    net, mean, cov = problem(graphs.branching)
+    expected = pf.propagate_moments(net, mean.float(), cov.float(), method)
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(pf.propagate_moments(net, mean.float(), cov.float(), method), expected)
+
+
+def test_gradients_are_not_silently_lost_in_a_foreign_model():
+    net = chain(1, ops.Foreign(lambda x: x.detach().sin(), ("Sin",)))
+    mean, variances = torch.zeros(1, 1, requires_grad=True), torch.full((1, 1), 1e-4)
+    with pytest.raises(UnsupportedError, match=r"No gradient.*Sin"):
+        pf.propagate_moments(net, mean, variances, "unscented")
+    with torch.no_grad():
+        assert pf.propagate_moments(net, mean, variances, "unscented")[1] == pytest.approx(1e-4, rel=1e-3)
+
+
 def test_no_rows():
     mean, cov = pf.propagate_moments(random_mlp([3, 4, 2]), torch.zeros(0, 3), torch.zeros(0, 3, 3))
     assert (mean.shape, cov.shape) == ((0, 2), (0, 2, 2))

@@ -15,8 +15,8 @@ from pushforward.methods.base import Method
 from pushforward.methods.moments.base import DifferentiableMethod, require_known_categories
 from pushforward.methods.moments.gaussians import Gaussians
 
-# How far a correlation may be off through round-off.
-_ROUND_OFF = 1e-6
+# How far a correlation may be off through round-off, and in a product of float32 matrices whose terms cancel.
+_ROUND_OFF, _SINGLE_ROUND_OFF = 1e-6, 1e-3
 # Finite differences step this far outside the covariance matrices.
 _DIFFERENCE_STEP = 1e-5
 
@@ -27,7 +27,7 @@ def propagate_moments(
     """The approximate mean and covariance of the outputs, for a Gaussian input in each row.
 
     The work is done in the dtype and on the device of `mean`. Gradients flow to `mean`, to `cov` and to the
-    parameters of a torch module, and are finite at zero variance.
+    parameters of a torch module, and are finite at zero variance. Autocast does not apply.
 
     Args:
         net: A `Network`, or anything that `load` takes. Load it once if you call this in a loop.
@@ -49,10 +49,22 @@ def propagate_moments(
     network = net if isinstance(net, Network) else load(net, example_shape=tuple(mean.shape[1:]))
     _check_input_shape(network, tuple(mean.shape[1:]))
     require_known_categories(network, x)
+    if torch.is_grad_enabled() and (mean.requires_grad or cov.requires_grad):
+        _require_gradients(network)
     if len(mean) == 0:
         size = network.outputs.size
         return mean.new_empty(0, size), mean.new_empty(0, size, size)
-    return chosen.moments(network, x).tidy(network.outputs)
+    # Half precision would leave no digit of a covariance whose terms cancel.
+    with torch.autocast(mean.device.type, enabled=False):
+        return chosen.moments(network, x).tidy(network.outputs)
+
+
+def _require_gradients(net: Network) -> None:
+    if lacking := net.lacking(lambda op: True):
+        raise UnsupportedError(
+            f"No gradient can flow through this model, as there is no rule for {', '.join(lacking)}. "
+            "For the moments alone, use method 'unscented' under torch.no_grad()."
+        )
 
 
 def _check_input_shape(net: Network, shape: tuple[int, ...]) -> None:
@@ -79,15 +91,16 @@ def _checked_gaussians(mean: Tensor, cov: Tensor) -> Gaussians:
     if cov.shape not in (matrices, mean.shape):
         raise ArgumentError(
             f"cov has shape {tuple(cov.shape)}. For a mean of shape {tuple(mean.shape)} it must hold "
-            f"covariances {matrices}, or variances in the mean's shape. Use expand to repeat one matrix."
+            f"covariances {matrices}, or variances in the mean's shape. Use expand to repeat one of either."
         )
     x = Gaussians(flat, (cov if cov.shape == matrices else cov.flatten(1)).to(mean))
+    round_off = _SINGLE_ROUND_OFF if torch.float32 in (mean.dtype, cov.dtype) else _ROUND_OFF
     with torch.no_grad():
-        _check_values(x, _DIFFERENCE_STEP if cov.requires_grad else 0)
+        _check_values(x, round_off, _DIFFERENCE_STEP if cov.requires_grad else 0)
     return x
 
 
-def _check_values(x: Gaussians, slack: float) -> None:
+def _check_values(x: Gaussians, round_off: float, slack: float) -> None:
     # A matrix that is repeated by `expand` is checked once.
     spread = x.spread[:1] if x.spread.stride(0) == 0 else x.spread
     variances = spread if x.independent else spread.diagonal(dim1=-2, dim2=-1)
@@ -95,15 +108,15 @@ def _check_values(x: Gaussians, slack: float) -> None:
     _require(spread.isfinite(), spread, "cov must be finite")
     _require(variances >= -slack, variances, "Variances must be 0 or more")
     if not x.independent:
-        _check_matrices(spread, variances + 2 * slack, slack)
+        _check_matrices(spread, variances + 2 * slack, round_off, slack)
 
 
-def _check_matrices(cov: Tensor, variances: Tensor, slack: float) -> None:
+def _check_matrices(cov: Tensor, variances: Tensor, round_off: float, slack: float) -> None:
     std = variances.double().sqrt().clamp(min=1e-150)
     scale = std[:, :, None] * std[:, None, :]
-    _require((cov - cov.mT).abs() <= _ROUND_OFF * scale + slack, cov, "cov must be symmetric")
+    _require((cov - cov.mT).abs() <= round_off * scale + slack, cov, "cov must be symmetric")
     correlation = cov / scale
-    correlation.diagonal(dim1=-2, dim2=-1).fill_(1 + _ROUND_OFF * cov.shape[-1])
+    correlation.diagonal(dim1=-2, dim2=-1).fill_(1 + max(round_off, _ROUND_OFF * cov.shape[-1]))
     for row in torch.linalg.cholesky_ex(correlation).info.nonzero()[:1, 0].tolist():
         _refuse_matrix(cov[row].double().cpu(), row)
 

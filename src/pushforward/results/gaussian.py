@@ -98,12 +98,18 @@ class GaussianDistribution(Distribution):
 
     def _place(self, which: Ints, z: Floats) -> Floats:
         """Draws from the components `which`, given standard normals [n, outputs]. The first matters most."""
-        values, vectors = self._spectra
+        if len(self._weights) == 1:
+            return self._from_normal(0, z)
         y, order = np.empty_like(z), np.argsort(which, kind="stable")
         present, starts = np.unique(which[order], return_index=True)
         for k, rows in zip(present, np.split(order, starts[1:]), strict=False):
-            y[rows] = self._means[k] + (z[rows, ::-1] * np.sqrt(values[k])) @ vectors[k].T * self._stds[k]
+            y[rows] = self._from_normal(k, z[rows])
         return y
+
+    def _from_normal(self, component: int, z: Floats) -> Floats:
+        values, vectors = (each[component] for each in self._spectra)
+        root = (vectors * np.sqrt(values)).T * self._stds[component]
+        return z @ root[::-1].copy() + self._means[component]
 
     def _spread_points(self, n: int, chunk: int = _CHUNK_POINTS) -> Iterator[Floats]:
         """Chunks of n evenly spread draws, the same ones every time."""

@@ -58,11 +58,9 @@ class ActiveSubspace(GaussianMethod):
         points = x.mean + (offsets if x.factor is None else offsets @ x.factor.T)
         gradients = jacobians(net, points).transpose(0, 1)
         gradients = (gradients if x.factor is None else gradients @ x.factor)[..., varying] * std
-        directions = torch.linalg.svd(gradients.nan_to_num(0, 0, 0), full_matrices=False).Vh[
-            :, : self.dimension
-        ]
+        directions = torch.linalg.svd(gradients.nan_to_num(0, 0, 0), full_matrices=False).Vh
         values = torch.cat([net.forward(chunk) for chunk in points.split(net.chunk_rows)])
-        return _quadratic_moments(directions, z, values)
+        return _quadratic_moments(directions[:, : self.dimension], z, values)
 
 
 def _normal_points(n: int, dimensions: int, seed: int) -> Tensor:

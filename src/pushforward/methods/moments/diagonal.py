@@ -43,8 +43,8 @@ class _Units(NamedTuple):
 def propagate_diagonal(net: Network, x: Gaussians, expand: Expand, max_gib: float) -> Moments:
     """The outputs' moments if all hidden units are independent, across branches too.
 
-    The affine ops before the first nonlinear op keep the inputs' correlations. Those after the last, and a
-    final softmax, give the outputs theirs.
+    Inputs that come with a covariance keep it up to the first nonlinear op; independent ones are taken like
+    hidden units. The affine ops after the last nonlinear op, and a final softmax, correlate the outputs.
     """
     head = classifier_head(net.nodes)
     if head is not None and isinstance(head.op, ops.Softmax):

@@ -74,9 +74,8 @@ def _by_quadrature(op: Activation, rule: _Rule, mean: Tensor, std: Tensor) -> Te
 
 
 def _hermite_rule(op: Activation, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
-    return mean.new_tensor(_NARROW_NODES)[:, None], mean.new_tensor(_NARROW_WEIGHTS / _NARROW_WEIGHTS.sum())[
-        :, None
-    ]
+    nodes, weights = (mean.new_tensor(column)[:, None] for column in (_NARROW_NODES, _NARROW_WEIGHTS))
+    return nodes, weights / weights.sum()
 
 
 def _panel_rule(op: Activation, mean: Tensor, std: Tensor) -> tuple[Tensor, Tensor]:
