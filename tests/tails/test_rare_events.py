@@ -136,6 +136,12 @@ def test_a_point_mass_at_the_limit_counts_as_below(d):
     assert pf.probability(net, standard(d), below=0.1, rtol=0.02).value == pytest.approx(sf(0.3), rel=0.03)
 
 
+def test_an_infinite_limit_is_settled_for_any_model():
+    for limit, truth in [(math.inf, 0), (-math.inf, 1)]:
+        above, below = (pf.probability(*summed(standard(3)), **{side: limit}) for side in ("above", "below"))
+        assert (above.value, below.value) == (truth, 1 - truth)
+
+
 def test_known_inputs_give_zero_or_one():
     law = pf.Normal([2.0], std=0)
     assert pf.probability(chain(1, RELU), law, above=2).value == 0

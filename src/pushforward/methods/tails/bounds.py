@@ -15,6 +15,8 @@ _MOST_PARTS = 64
 
 def settled(event: Event) -> bool | None:
     """Whether the event holds, if that is the same for all but `OUTSIDE` of the probability."""
+    if abs(event.level) >= np.finfo(float).max:
+        return event.level < 0
     if event.net.outputs.probabilities:
         lowest, highest = sorted([0.0, event.sign])
         if not lowest <= event.level < highest:

@@ -215,9 +215,8 @@ def _highest(old: list[Floats], new: list[Floats], room: int) -> tuple[list[Floa
     """Of the rows of both, those whose first column is highest; and the highest value left out, or 0."""
     columns = [np.concatenate(pair) for pair in zip(old, new, strict=True)] if old else new
     order = np.argsort(-columns[0])
-    return [column[order[:room]] for column in columns], float(columns[0][order[room]]) if len(
-        order
-    ) > room else 0.0
+    left_out = float(columns[0][order[room]]) if len(order) > room else 0.0
+    return [column[order[:room]] for column in columns], left_out
 
 
 def _batches(

@@ -5,18 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pushforward.arrays import Floats
-from pushforward.errors import UnsupportedError
-from pushforward.graph.lowering import lower
 from pushforward.graph.network import Network
-from pushforward.graph.stages import KIND, OUTPUT, RECTIFIER
 from pushforward.laws.parts import Embedding
-from pushforward.methods.sampling.compiled import Compiled
+from pushforward.methods.sampling.compiled import Compiled, compilable_stages
 from pushforward.methods.sampling.directions import pilot_points
-from pushforward.methods.sampling.exact import SIGMOID, SILU, TANH, exact_outputs
-from pushforward.methods.sampling.work import network_operations
-
-# Larger networks do not stay in cache, and torch's matrix products are then the faster.
-_MOST_OPERATIONS = 2**19
+from pushforward.methods.sampling.exact import exact_outputs
 
 
 class Shortcut(NamedTuple):
@@ -33,19 +26,7 @@ class Shortcut(NamedTuple):
 
 def find_shortcut(net: Network, embedding: Embedding, output: int) -> Shortcut | None:
     """None unless the kernel takes the network and agrees with double precision far out in the tails."""
-    if network_operations(net) > _MOST_OPERATIONS or net.outputs.probabilities:
-        return None
-    try:
-        stages = lower(net, embedding)
-    except UnsupportedError:
-        return None
-    if len(stages.weights) > _MOST_OPERATIONS or not set(stages.layout[:, KIND]) <= {
-        OUTPUT,
-        RECTIFIER,
-        TANH,
-        SIGMOID,
-        SILU,
-    }:
+    if net.outputs.probabilities or (stages := compilable_stages(net, embedding)) is None:
         return None
     compiled, z = Compiled.of(stages), (3 * pilot_points(embedding.rank, 12)).astype(np.float32)
     exact = exact_outputs(*stages, z)[output]
