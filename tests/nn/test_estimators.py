@@ -108,10 +108,10 @@ def test_fit_ignores_torchs_global_state():
     state = torch.get_rng_state()
     first = DVIRegressor(max_steps=3, random_state=1).fit(X, Y).predict(POINTS)
     assert torch.equal(torch.get_rng_state(), state)
-    with torch.no_grad():
-        np.testing.assert_array_equal(
-            DVIRegressor(max_steps=3, random_state=1).fit(X, Y).predict(POINTS), first
-        )
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            again = DVIRegressor(max_steps=3, random_state=1).fit(X, Y)
+        np.testing.assert_array_equal(again.predict(POINTS), first)
 
 
 def test_classifier_recovers_the_probabilities_with_and_without_input_noise(classifier):
@@ -159,6 +159,7 @@ def with_value(table, row, value):
         (DVIRegressor(), X, LABELS, "y must be numbers"),
         (DVIClassifier(), X, ["yes"] * 2000, "only one class, 'yes'"),
         (DVIClassifier(), X[:3], ["yes", None, "no"], "y holds a missing label at row 1"),
+        (DVIClassifier(), X[:3], ["yes", "no", np.nan], "y holds a missing label at row 2"),
         (DVIClassifier(), X, Y, "continuous"),
         (DVIRegressor(hidden=50), X, Y, r"such as \(50,\)"),
         (DVIRegressor(hidden=(0,)), X, Y, "Each width in hidden"),

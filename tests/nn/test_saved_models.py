@@ -31,6 +31,7 @@ def saved(tmp_path):
         (DVIClassifier(()), X, pd.Series(np.where(X.b > 0, "ja", "nö"))),
         (DVIClassifier((4,), random_state=3), X, X.b > 0),
         (DVIClassifier((4,)), X[:20], np.arange(20, dtype=np.int8) % 3),
+        (DVIClassifier((4,)), X[:20], np.datetime64("2020-01-01") + np.arange(20) % 2),
     ],
 )
 def test_round_trip(model, x, y, tmp_path):

@@ -1,10 +1,12 @@
 """Activations of Gaussian units, by the stochastic polynomial expansion (PTPE)."""
 
+import torch
 from torch import Tensor, nn
 
 from pushforward.errors import ArgumentError
 from pushforward.graph import ops
 from pushforward.methods.moments.activations import Expansion, ptpe_expansion
+from pushforward.methods.moments.checks import check_count
 from pushforward.nn.moments import Moments, as_moments
 
 OPS: dict[str, ops.Rectifier | ops.Smooth] = {
@@ -34,11 +36,14 @@ class Activation(nn.Module):
         super().__init__()
         if not isinstance(kind, str) or kind not in OPS:
             raise ArgumentError(f"There is no activation {kind!r}. Use one of {list(OPS)}.")
-        if order not in (1, 2, 3):
-            raise ArgumentError(f"order must be 1, 2 or 3; got {order!r}.")
+        check_count(order, "order", 3)
         self.kind, self.order = kind, order
 
     def expand(self, mean: Tensor, variance: Tensor) -> Expansion:
+        if mean.dtype not in (torch.float32, torch.float64):
+            raise ArgumentError(
+                f"Moments need float32 or float64; got {mean.dtype}. Run these layers outside torch.autocast."
+            )
         return ptpe_expansion(OPS[self.kind], mean, variance, self.order)
 
     def forward(self, x: Tensor | Moments) -> Moments:

@@ -1,9 +1,7 @@
-"""Refusals of the estimators' data and options."""
+"""Refusals of the estimators' data."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -25,16 +23,6 @@ def refusing_as_ours() -> Iterator[None]:
         raise ArgumentError(str(cause)) from None
 
 
-def check_whole(name: str, value: Any) -> None:
-    if not isinstance(value, Integral) or not int(value) >= 1:
-        raise ArgumentError(f"{name} must be a whole number, 1 or more; got {value!r}.")
-
-
-def check_below(name: str, value: Any, limit: float = math.inf) -> None:
-    if not isinstance(value, Real) or not 0 <= float(value) < limit:
-        raise ArgumentError(f"{name} must be a number in [0, {limit:g}); got {value!r}.")
-
-
 def check_finite(name: str, values: Floats, estimator: BaseEstimator | None = None) -> None:
     """Refuse NaN and infinity in values [rows, columns], naming the column as `estimator` knows it."""
     if not (finite := np.isfinite(values)).all():
@@ -52,7 +40,8 @@ def check_no_blank_target(y: ArrayLike) -> None:
         return  # scikit-learn has the right words for these.
     if values.dtype.kind == "f":
         check_finite("y", values.reshape(len(values), -1))
-    elif (blank := pd.isna(values)).any():
+    # As objects, because NumPy turns a NaN in a list of strings into the text "nan".
+    elif (blank := pd.isna(np.asarray(y, dtype=object))).any():
         raise ArgumentError(f"y holds a missing label at row {np.argwhere(blank)[0, 0]}. Drop such rows.")
 
 

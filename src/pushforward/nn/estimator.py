@@ -19,6 +19,7 @@ from torch import Tensor
 
 from pushforward.arrays import Floats, Ints
 from pushforward.errors import ArgumentError, ModelError
+from pushforward.methods.moments.checks import check_count, check_positive
 from pushforward.nn import checks
 from pushforward.nn.activation import Activation
 from pushforward.nn.likelihoods import Likelihood
@@ -94,7 +95,8 @@ class DVIEstimator(BaseEstimator, ABC):
         """Train on X [rows, features]. If that fails or is interrupted, an earlier fit stays as it was."""
         self._check_options()
         fitted = copy.copy(self)
-        fitted._fit(X, y)
+        with torch.inference_mode(False):
+            fitted._fit(X, y)
         self.__dict__ = fitted.__dict__
         return self
 
@@ -143,7 +145,7 @@ class DVIEstimator(BaseEstimator, ABC):
         if not isinstance(self.hidden, tuple | list | np.ndarray):
             raise ArgumentError(f"hidden must list the layers' widths, such as (50,); got {self.hidden!r}.")
         for width in self.hidden:
-            checks.check_whole("Each width in hidden", width)
+            check_count(width, "Each width in hidden")
         Activation(self.activation)
         checked_covariance(self.covariance)
         if self.prior not in list(_PRIORS) and type(self.prior) not in _PRIORS.values():
@@ -151,15 +153,15 @@ class DVIEstimator(BaseEstimator, ABC):
                 f"prior must be one of {list(_PRIORS)}, an EmpiricalBayesPrior or a FixedPrior; "
                 f"got {self.prior!r}."
             )
-        checks.check_whole("batch_size", self.batch_size)
-        checks.check_whole("patience", self.patience)
+        check_count(self.batch_size, "batch_size")
+        check_count(self.patience, "patience")
         if self.max_steps is not None:
-            checks.check_whole("max_steps", self.max_steps)
-        checks.check_below("kl_weight", self.kl_weight)
-        checks.check_below("validation_fraction", self.validation_fraction, 1)
-        checks.check_below("learning_rate", self.learning_rate)
-        if self.learning_rate == 0:
-            raise ArgumentError("learning_rate must be above 0.")
+            check_count(self.max_steps, "max_steps")
+        check_positive(self.learning_rate, "learning_rate")
+        check_positive(self.kl_weight, "kl_weight", or_zero=True)
+        check_positive(self.validation_fraction, "validation_fraction", or_zero=True)
+        if self.validation_fraction >= 1:
+            raise ArgumentError(f"validation_fraction must be below 1; got {self.validation_fraction!r}.")
 
     def _fit(self, X: ArrayLike, y: ArrayLike) -> None:
         x, targets = self._checked_training_data(X, y)
@@ -272,4 +274,6 @@ def _plain(value: Any) -> Any:
     for name, prior in _PRIORS.items():
         if isinstance(value, prior):
             return {"name": name} | vars(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "mM":
+        value = value.astype(np.int64)
     return None if isinstance(value, np.random.RandomState) else value.tolist()

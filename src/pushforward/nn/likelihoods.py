@@ -43,9 +43,8 @@ class GaussianLikelihood(Likelihood):
         _check_targets(y, noise)
         targets = noise.shape[-1]
         variance = outputs.variance()[..., :targets] + noise
-        return -0.5 * (_LOG_2PI + variance.log() + (outputs.mean[..., :targets] - y).square() / variance).sum(
-            -1
-        )
+        squared_error = (outputs.mean[..., :targets] - y).square()
+        return -0.5 * (_LOG_2PI + variance.log() + squared_error / variance).sum(-1)
 
 
 class HeteroscedasticGaussian(GaussianLikelihood):

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from pushforward.arrays import Shape
 from pushforward.errors import ArgumentError
+from pushforward.methods.moments.checks import check_count
 from pushforward.nn.moments import Covariance, Moments, as_moments, checked_covariance
 
 # Starting nearly certain lets the means find the signal before the KL term widens the posterior.
@@ -35,8 +36,8 @@ class BayesianLinear(nn.Module):
         generator: torch.Generator | None = None,
     ) -> None:
         super().__init__()
-        if min(in_features, out_features) < 1:
-            raise ArgumentError(f"A layer needs widths of 1 or more; got {in_features} and {out_features}.")
+        check_count(in_features, "in_features")
+        check_count(out_features, "out_features")
         self.in_features, self.out_features = in_features, out_features
         self.covariance = checked_covariance(covariance)
         weights, biases = (*batch_shape, in_features, out_features), (*batch_shape, 1, out_features)

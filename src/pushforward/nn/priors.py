@@ -1,6 +1,5 @@
 """Priors on the weights, and the KL term of the evidence lower bound."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pushforward.errors import ArgumentError
+from pushforward.methods.moments.checks import check_positive
 from pushforward.nn.linear import BayesianLinear
 
 
@@ -16,8 +16,7 @@ class Prior(ABC):
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if not 0 < value < math.inf:
-                raise ArgumentError(f"{type(self).__name__} needs a finite, positive {name}; got {value!r}.")
+            check_positive(value, name)
 
     @abstractmethod
     def variance(self, second_moment: Tensor, count: int, fan_in: int) -> Tensor:
@@ -50,6 +49,8 @@ class EmpiricalBayesPrior(Prior):
 
 def kl_divergence(module: nn.Module, prior: Prior) -> Tensor:
     """KL(posterior || prior) in nats, summed over every `BayesianLinear` in `module`: [*batch_shape]."""
+    if not isinstance(prior, Prior):
+        raise ArgumentError(f"prior must be a FixedPrior() or an EmpiricalBayesPrior(); got {prior!r}.")
     terms = [
         _gaussian_kl(mean, log_var, prior, layer.in_features)
         for layer in module.modules()

@@ -9,8 +9,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits, linear
 from pushforward.errors import ArgumentError, TrainingError
 from pushforward.graph import ops
 from pushforward.methods.moments.activations import activation_mean
+from pushforward.methods.moments.checks import check_count
 from pushforward.nn.activation import Activation
-from pushforward.nn.checks import check_whole
 from pushforward.nn.moments import Covariance, Moments, checked_covariance
 
 Objective: TypeAlias = Literal["expected", "at_mean", "sampled"]
@@ -46,7 +46,7 @@ class VAE(nn.Module):
     ) -> None:
         super().__init__()
         for name, width in (("features", features), ("latent", latent), ("hidden", hidden)):
-            check_whole(name, width)
+            check_count(width, name)
         if objective not in get_args(Objective):
             raise ArgumentError(f"objective must be one of {list(get_args(Objective))}; got {objective!r}.")
         self.objective, self.covariance = objective, checked_covariance(covariance)
@@ -108,7 +108,7 @@ class VAE(nn.Module):
     @torch.no_grad()
     def elbo(self, x: Tensor, samples: int = 16, generator: torch.Generator | None = None) -> Tensor:
         """An unbiased estimate of each row's evidence lower bound [rows], in nats, from `samples` draws."""
-        check_whole("samples", samples)
+        check_count(samples, "samples")
         z = self.encode(x)
         return torch.stack([self._sampled_fit(x, z, generator) for _ in range(samples)]).mean(0) - _kl(z)
 
