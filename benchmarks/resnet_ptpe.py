@@ -1,6 +1,6 @@
 """Zhang and Ching's CIFAR-10 experiment on their own 13-layer ResNets, beside their published results.
 
-A full-covariance run takes up to a minute. Finished runs are kept, so the script resumes where it stopped.
+A full-covariance run takes about a minute. Finished runs are kept, so the script resumes where it stopped.
 """
 
 import itertools
@@ -26,6 +26,11 @@ METHODS: dict[str, tuple[str | Method, tuple[str, ...]]] = {
     "auto": ("auto", ()),
 }
 NETWORKS, VARIANCES, TOL = ("relu", "gelu", "tanh"), (1, 10, 100, 1000), 0.03
+HEADER = ["Network", "Noise", "Method", "Mean", "Covariance", "W2", "CPU seconds"]
+LEGEND = (
+    "Published errors are in brackets; for tanh, those with eight error functions. Beside adf stand Frey and "
+    "Hinton's (ReLU) and Wang's (tanh). The published ReLU linearisation is not the true one."
+)
 
 
 def published_case(network: str, variance: int) -> tuple[pf.Network, pf.Law, dict[str, Any]]:
@@ -59,26 +64,32 @@ def distances(found: Record, reference: dict[str, Any]) -> MomentDistances:
     )
 
 
+def error_cells(found: Record, method: str, entry: dict[str, Any]) -> list[str]:
+    """The errors of the mean, the covariance and W2, each with the published one if there is one."""
+    theirs = [entry["predictions"][key] for key in METHODS[method][1] if key in entry["predictions"]]
+    errors = zip(*(distances(each, entry["reference"]) for each in (found, *theirs[:1])), strict=True)
+    return [" ".join([f"{ours:.3g}", *(f"({e:.3g})" for e in published)]) for ours, *published in errors]
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = command_line(__doc__)
     parser.add_argument("--network", nargs="+", choices=NETWORKS, default=NETWORKS)
     parser.add_argument("--variance", nargs="+", type=int, choices=VARIANCES, default=VARIANCES)
-    parser.add_argument("--method", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument(
+        "--method", nargs="+", choices=METHODS, help="by default all, but orders 1 and 2 only for ReLU"
+    )
     options, rows = parser.parse_args(arguments), []
-    use_one_thread()
     for network, variance in itertools.product(options.network, options.variance):
         net, law, entry = (generated_case if options.quick else published_case)(network, variance)
-        for method in options.method:
+        for method in options.method or list(METHODS)[0 if network == "relu" else 2 :]:
             name, job = f"{network}-{variance}-{method}", partial(run, net, law, method)
             found = resume(options.output / "resnet_ptpe", name, (options.quick, TOL), job)
-            errors = [f"{error:.3g}" for error in distances(found, entry["reference"])]
-            theirs = [entry["predictions"][key] for key in METHODS[method][1] if key in entry["predictions"]]
-            published = f"{theirs[0]['relative_w2']:.3g}" if theirs else ""
-            rows.append([network, variance, method, *errors, published, f"{found['cpu_seconds']:.2g}"])
-    print_table(
-        ["Network", "Noise", "Method", "Mean", "Covariance", "W2", "Published W2", "CPU seconds"], rows
-    )
+            seconds = f"{found['cpu_seconds']:.3g}"
+            rows.append([network, variance, method, *error_cells(found, method, entry), seconds])
+    print_table(HEADER, rows)
+    print(LEGEND)
 
 
 if __name__ == "__main__":
+    use_one_thread()
     main()

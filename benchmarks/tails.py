@@ -1,9 +1,11 @@
 """`probability` at 1e-6 and 1e-9: its accuracy, and its cost in Sobol samples through ONNX Runtime.
 
 The references share no code with it. They come from a widened normal, and then from a normal fitted to that
-one's hits, with three million passes through ONNX Runtime.
+one's hits, with three million passes through ONNX Runtime. They are kept, so a second run repeats only the timing.
 """
 
+import zlib
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -11,6 +13,7 @@ import onnxruntime
 from scipy.stats import multivariate_normal
 
 import pushforward as pf
+from benchmarks.checkpoints import Record, command_line, resume
 from benchmarks.harness import best_time, geometric_mean, seconds_per_sample
 from benchmarks.surrogates import rows, surrogate
 
@@ -24,15 +27,16 @@ CASES = [
     ("tanh50x2", 6, 0.3),
 ]
 LEVELS = (1e-6, 1e-9)
-SEEDS = 20
-DRAWS = 2**20
+SEEDS, DRAWS = 20, 2**20
+# The same for `--quick`.
+QUICK = [("relu16x2", 4, 0.3)], 1, 2**14
 
 
 def reference(
-    session: onnxruntime.InferenceSession, mean: np.ndarray, std: np.ndarray, level: float
-) -> tuple[float, float, float]:
+    session: onnxruntime.InferenceSession, mean: np.ndarray, std: np.ndarray, level: float, draws: int
+) -> Record:
     """A limit that is passed with about the probability `level`, that probability, and its 95% error."""
-    rng, d = np.random.default_rng(0), np.count_nonzero(std)
+    rng, d = np.random.default_rng(0), int(np.count_nonzero(std))
 
     def outputs(z: np.ndarray) -> np.ndarray:
         x = np.tile(np.float32(mean), (len(z), 1))
@@ -42,30 +46,34 @@ def reference(
     law, wide = (
         multivariate_normal(np.zeros(d), variance) for variance in (1, 1 - 2 * np.log(level) / max(d, 4))
     )
-    z = wide.rvs(DRAWS, rng)
-    y, weights = outputs(z), np.exp(law.logpdf(z) - wide.logpdf(z)) / DRAWS
+    z = wide.rvs(draws, rng)
+    y, weights = outputs(z), np.exp(law.logpdf(z) - wide.logpdf(z)) / draws
     order = np.argsort(-y)
     hits = order[: np.searchsorted(np.cumsum(weights[order]), level) + 1]
     limit, spread = y[hits[-1]], np.cov(z[hits].T, aweights=weights[hits])
     fitted = multivariate_normal(np.average(z[hits], 0, weights[hits]), spread + 0.7 * np.eye(d))
-    z = np.concatenate([wide.rvs(DRAWS, rng), fitted.rvs(DRAWS, rng)])
+    z = np.concatenate([wide.rvs(draws, rng), fitted.rvs(draws, rng)])
     terms = (outputs(z) > limit) * 2 * np.exp(law.logpdf(z) - np.logaddexp(wide.logpdf(z), fitted.logpdf(z)))
-    return float(limit), terms.mean(), 1.96 * terms.std() / np.sqrt(len(terms))
+    return {"reference": [limit, terms.mean(), 1.96 * terms.std() / np.sqrt(len(terms))]}
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = command_line(__doc__).parse_args(arguments)
+    cases, seeds, draws = QUICK if options.quick else (CASES, SEEDS, DRAWS)
     print("| Network | Inputs | Std | Reference | Method | Worst error | Errors held | Cost in samples |")
     print("| --- | --- | --- | --- | --- | --- | --- | --- |")
     costs, errors, held = [], [], []
-    for row, (name, d, spread) in enumerate(CASES):
+    for row, (name, d, spread) in enumerate(cases):
         path = surrogate(name)
         net, session = pf.load(path), onnxruntime.InferenceSession(path)
         mean, std = rows()[row], spread * (np.arange(10) >= 10 - d)
         law, one_sample = pf.Normal(mean, std), seconds_per_sample(session, mean, std)
         for level in LEVELS:
-            limit, truth, slack = reference(session, mean, std, level)
+            job = partial(reference, session, mean, std, level, draws)
+            settings = (zlib.crc32(path.read_bytes()), row, d, spread, level, draws)
+            limit, truth, slack = resume(options.output / "tails", name, settings, job)["reference"]
             runs = [
-                best_time(partial(pf.probability, net, law, above=limit, seed=s), 1) for s in range(SEEDS)
+                best_time(partial(pf.probability, net, law, above=limit, seed=s), 1) for s in range(seeds)
             ]
             errors.append([abs(p.value / truth - 1) for p, _ in runs])
             held.append([abs(p.value - truth) <= np.hypot(p.error, slack) for p, _ in runs])
