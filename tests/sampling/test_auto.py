@@ -31,7 +31,7 @@ def test_the_choice_and_its_reason(net, law, tol, method, words):
 
 
 def test_many_uncertain_inputs_go_to_control_variates():
-    y = pf.propagate(random_mlp([400, 8, 2]), pf.Normal(np.zeros(400), std=0.1), tol=0.05)
+    y = pf.propagate(random_mlp([400, 8, 2]), pf.Normal(np.zeros(400), std=0.1), tol=0.02)
     assert y.info.method == "control_variates"
     assert "so many uncertain inputs" in y.info.reason
 

@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 
 import pushforward as pf
-from pushforward.graph import ops
+from pushforward.methods.backpropagation import mean_gradients
 from pushforward.methods.sampling.control_variates import pays
+from tests.contract_cases import OP_CASES
 from tests.networks import RELU, chain, dense
+from tests.sampling.op_networks import op_network
 
 D = 300
 LAW = pf.Normal(np.zeros(D), std=1)
@@ -44,12 +47,30 @@ def test_errors_hold_after_adaptive_stopping():
     assert all(np.mean(flags) >= 0.87 for flags in held.values()), held
 
 
-def test_pairs_are_kept_for_an_odd_network_and_dropped_for_an_even_one():
-    # The odd network's Jacobian is no guide to it, so only the pairs can help its mean.
-    steps = chain(D, dense(1e4 * AXES[0]), ops.Smooth("tanh"))
-    odd, even = run(steps).info.work, run(chain(D, dense(AXES[0]), ops.Rectifier(leak=-1.0))).info.work
-    assert odd["pairs"] == odd["evaluations"] // 2
-    assert even["pairs"] < even["evaluations"] // 4
+@pytest.mark.parametrize("variates", [3, D])
+def test_a_uniform_law_is_controlled_through_its_normal_scores(variates):
+    weights = AXES[:2, :variates]
+    y = run(chain(variates, dense(weights)), pf.Uniform(np.zeros(variates), 1))
+    assert (abs(y.mean() - weights.sum(axis=1) / 2) <= 2 * y.error.mean()).all()
+    assert (abs(y.cov() - weights @ weights.T / 12) <= 2 * y.error.cov()).all()
+
+
+def test_many_outputs_are_controlled_along_their_leading_combinations():
+    weights = np.random.default_rng(0).normal(size=(40, 3)) @ AXES
+    np.testing.assert_allclose(run(chain(D, dense(weights)), tol=0.1).cov(), weights @ weights.T, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", [name for name in OP_CASES if name != "foreign"])
+def test_the_mean_gradient_of_one_op_is_that_of_autograd(name):
+    case, rng = OP_CASES[name], np.random.default_rng(0)
+    net, x = op_network(case), torch.tensor(rng.normal(size=(5, case.arity, *case.shape)))
+    weights = rng.normal(size=(2, net.outputs.size))
+    jacobian = torch.autograd.functional.jacobian(
+        lambda x: case.reference(*x.unbind(1)).flatten(1).mean(0), x
+    )
+    expected = weights @ jacobian.sum(dim=1).flatten(1).numpy()
+    with torch.inference_mode():
+        np.testing.assert_allclose(mean_gradients(net, x.flatten(1).numpy(), weights), expected, atol=1e-5)
 
 
 def test_a_spread_below_single_precision_is_resolved():
@@ -63,7 +84,8 @@ def test_the_work_limit_is_reported():
     assert not y.info.converged
 
 
-def test_it_pays_only_for_many_inputs():
+def test_it_pays_only_for_many_inputs_and_a_sample_that_outweighs_the_jacobian():
     net = chain(D, dense(AXES), RELU)
-    assert pays(net, LAW, 0.03)
-    assert not pays(net, pf.Partial(np.zeros(D), [0, 1], pf.Normal([0, 0], 1)), 0.03)
+    assert pays(net, LAW, 0.02)
+    assert not pays(net, LAW, 0.2)
+    assert not pays(net, pf.Partial(np.zeros(D), [0, 1], pf.Normal([0, 0], 1)), 0.02)

@@ -79,3 +79,27 @@ def test_the_moments_of_a_choice_have_errors_where_replicates_agree():
     y = pf.propagate(chain(1, dense(1)), law, "sobol", tol=0.01)[0]
     assert abs(y.mean() - weight) <= y.error.mean() < 0.01
     assert abs(y.std() - np.sqrt(weight * (1 - weight))) <= y.error.std() < 0.01
+
+
+def test_the_normal_part_of_a_mixture_is_rotated():
+    law = pf.GaussianMixture(np.outer([-0.05, 0.05], np.ones(40)), 0.01 * np.eye(40))
+    y = pf.propagate(
+        chain(41, dense(np.ones(41))), pf.Partial(np.zeros(41), np.arange(40), law), "sobol", 1e-3
+    )
+    assert y.info.work["evaluations"] < 80_000
+    assert abs(y[0].cdf(2) - 0.75) <= 2 * y[0].error.cdf(2)
+
+
+@pytest.mark.parametrize("method", ["sobol", "control_variates"])
+@pytest.mark.parametrize("size", [1e-200, 1e-100, 1e100, 1e160, 1e300])
+def test_moments_and_their_errors_hold_at_any_size(method, size):
+    y = pf.propagate(chain(2, RELU, dense(size * np.eye(2))), pf.Normal([0, 0], std=1.0), method, 0.01)
+    mean, std = size / (2 * np.pi) ** 0.5, size * (0.5 - 0.5 / np.pi) ** 0.5
+    assert abs(y.mean()[0] - mean) <= 2 * y.error.mean()[0] <= 0.02 * std
+    assert abs(y[1].std() - std) <= 2 * y[1].error.std() <= 0.02 * std
+    assert abs(y[0].pdf(size) - stats.norm.pdf(1) / size) <= 2 * y[0].error.pdf(size) < 0.2 / size
+    if size > 1e150:
+        with pytest.raises(pf.PushforwardError, match="too large for a float"):
+            y.cov()
+    elif size > 1e-150:
+        assert abs(y.cov()[0, 0] - std**2) <= 2 * y.error.cov()[0, 0] < 0.1 * std**2

@@ -16,6 +16,7 @@ from pushforward.methods.plt.forecast import Forecast, forecast
 from pushforward.methods.plt.method import PLT
 from pushforward.methods.sampling.control_variates import ControlVariates, pays
 from pushforward.methods.sampling.method import SamplingRun, Sobol
+from pushforward.methods.sampling.rare_components import has_far_components
 from pushforward.methods.sampling.schedule import Run
 from pushforward.methods.sampling.work import MOST_OPERATIONS
 from pushforward.results.distribution import Distribution
@@ -32,7 +33,7 @@ _HEADROOM = 1.5
 def run_auto(net: Network, law: Law, tol: float, seed: int) -> Distribution:
     """Propagate by the cheapest method that can state its error; `info.reason` says why it was chosen."""
     if pays(net, law, tol):
-        reason = "Sobol points gain little with so many uncertain inputs, but the mean Jacobian is a control"
+        reason = "with so many uncertain inputs, the mean Jacobian costs less than the points that it saves"
         return _explained(ControlVariates().run(net, law, tol, seed), reason)
     exact = forecast(net, law, tol)
     exact_work = math.inf if exact is None else exact.operations * _PLT_OPERATION
@@ -48,6 +49,9 @@ def run_auto(net: Network, law: Law, tol: float, seed: int) -> Distribution:
         else:
             beside = "which is little work" if run is None else f"while {reason}"
             return _explained(y, f"{about_plt}, {beside}")
+    if has_far_components(net, law, tol):
+        reason = "the law has rare components far from the rest, which need a sample of their own"
+        return _explained(Sobol().run(net, law, tol, seed), f"{reason}; {about_plt}")
     if run is None:
         run, reason = _cheapest_sample(net, law, tol, seed)
     return run.finish(f"{reason}; {about_plt}")

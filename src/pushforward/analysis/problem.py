@@ -7,12 +7,13 @@ from typing import Any
 from pushforward.arrays import Shape
 from pushforward.errors import ArgumentError
 from pushforward.frontends.load import load
+from pushforward.graph.folding import frozen
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
 
 
 def checked_network(source: Any, law: Law) -> Network:
-    """The network of `source`, once it is known that `law` describes its input."""
+    """The network of `source` at its present weights, once it is known that `law` describes its input."""
     if not isinstance(law, Law):
         raise ArgumentError(
             f"The inputs must be described by a law such as pushforward.Normal(mean, std=...); got "
@@ -25,7 +26,7 @@ def checked_network(source: Any, law: Law) -> Network:
             f"{net.input_size} in shape {net.input_shape}. Describe one row, flat or in the network's shape; "
             "if only some inputs are uncertain, use pushforward.Partial."
         )
-    return net
+    return frozen(net)
 
 
 def fits_input(net: Network, shape: Shape) -> bool:

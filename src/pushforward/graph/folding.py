@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pushforward.graph import ops
-from pushforward.graph.network import Node
+from pushforward.graph.network import Network, Node
 from pushforward.graph.passes import prune
 
 
@@ -26,6 +26,15 @@ def fold(nodes: Sequence[Node]) -> tuple[Node, ...]:
             name = before.name if type(op) is type(before.op) else node.name
             node = folded[position] = Node(name, op, before.inputs, node.shape)
     return _without_identities(prune(folded, len(folded) - 1))
+
+
+def frozen(net: Network) -> Network:
+    """The network at its present weights, folded. That of a live network is kept until they change."""
+    if not net.live:
+        return net
+    fixed = net.snapshot()
+    with torch.inference_mode(False):
+        return fixed.memo("folded", lambda: replace(fixed, nodes=fold(fixed.nodes)))
 
 
 def _without_identities(nodes: Sequence[Node]) -> tuple[Node, ...]:

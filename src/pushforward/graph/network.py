@@ -155,13 +155,17 @@ class Network:
     def snapshot(self) -> "Network":
         """The network with copies of its present weights, which later training leaves alone.
 
-        A model that runs in its own runtime has no weights here, and stays as it is.
+        While the weights stay the same so does the snapshot, with all that it remembers. A model that runs in
+        its own runtime has no weights here, and stays as it is.
         """
         if not self.live:
             return self
-        with torch.no_grad():
-            nodes = tuple(replace(node, op=_with_copied_weights(node.op)) for node in self.nodes)
-        return replace(self, nodes=nodes, live=False)
+        with torch.inference_mode(False), torch.no_grad():
+            last = self._memo.get("snapshot")
+            if last is None or not all(map(_same_weights, self.nodes, last.nodes)):
+                nodes = tuple(replace(node, op=_with_copied_weights(node.op)) for node in self.nodes)
+                last = self._memo["snapshot"] = replace(self, nodes=nodes, live=False)
+        return last
 
     def memo(self, key: Hashable, compute: Callable[[], Value]) -> Value:
         """`compute()`, remembered under `key` unless the weights are live."""
@@ -182,6 +186,11 @@ def _with_copied_weights(op: ops.Op) -> ops.Op:
     like = torch.empty(0, dtype=torch.float64)
     copies: dict[str, Any] = {name: ops.fetch(w, like).clone() for name, w in ops.weights(op).items()}
     return replace(op, **copies) if copies else op  # type: ignore[type-var]
+
+
+def _same_weights(live: Node, copy: Node) -> bool:
+    copies = ((name, getattr(copy.op, name)) for name in ops.weights(live.op))
+    return all(torch.equal(ops.fetch(getattr(live.op, name), kept), kept) for name, kept in copies)
 
 
 def _makes_new_tensor(op: ops.Op) -> bool:

@@ -57,6 +57,14 @@ class Law(ABC):
         """
         return self
 
+    def cuts(self) -> dict[int, Floats]:
+        """For each variate that makes a choice, the rising uniform levels at which the choice changes."""
+        return {}
+
+    def rotatable(self) -> Ints:
+        """The variates of which a draw is a smooth function of normal scores, so that rotating them pays."""
+        return np.empty(0, np.intp)
+
     def sample(self, n: int, seed: int | np.random.Generator | None = 0) -> Floats:
         """Independent draws [n, size]."""
         return self.from_normal(np.random.default_rng(seed).standard_normal((n, self.variates)))

@@ -58,6 +58,12 @@ class GaussianMixture(Law):
             twin._choice = Choice.ranked(self._weights, np.column_stack([margin(x) for x in draws]))
         return twin
 
+    def cuts(self) -> dict[int, Floats]:
+        return {0: self._choice.cuts} if len(self._means) > 1 else {}
+
+    def rotatable(self) -> Ints:
+        return np.arange(int(len(self._means) > 1), self.variates)
+
     def mean(self) -> Floats:
         return weighted_mean(self._means, self._weights)
 

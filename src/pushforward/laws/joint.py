@@ -95,6 +95,17 @@ class Joint(Law):
                 twin._varying[k] = Choices(values, weights, choice)
         return twin
 
+    def cuts(self) -> dict[int, Floats]:
+        """A discrete input has a variate of its own unless it is correlated."""
+        return {
+            row if self._factor.ndim == 1 else int(self._factor[row].argmax()): marginal.choice.cuts
+            for row, marginal in enumerate(self._varying.values())
+            if isinstance(marginal, Choices) and (self._factor.ndim == 1 or self._factor[row].max() == 1)
+        }
+
+    def rotatable(self) -> Ints:
+        return np.arange(self.variates * all(isinstance(m, Continuous) for m in self._varying.values()))
+
     def mean(self) -> Floats:
         return self._known + self._moment(0, "mean")
 

@@ -164,10 +164,10 @@ class Choices(Scalar):
     """Rising `values` with positive `weights` that sum to 1. A `choice` may draw them in another order."""
 
     def __init__(self, values: Floats, weights: Floats, choice: Choice | None = None) -> None:
-        self.values, self.weights, self._choice = values, weights, choice or Choice(weights)
+        self.values, self.weights, self.choice = values, weights, choice or Choice(weights)
 
     def from_normal(self, z: Floats) -> Floats:
-        return self.values[self._choice.from_normal(z)]
+        return self.values[self.choice.from_normal(z)]
 
     def moments(self) -> tuple[float, float]:
         mean = self.weights @ self.values

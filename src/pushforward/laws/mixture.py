@@ -19,15 +19,16 @@ from pushforward.laws.parts import Part
 class Choice:
     """Picks one of several components from one variate, as exactly for a rare last as for a rare first.
 
-    A rising variate passes through the components in `order`; by default, as they are given.
+    A rising variate passes through the components in `order`; by default, as they are given. It leaves
+    one for the next at the uniform levels `cuts`.
     """
 
     def __init__(self, weights: Floats, order: Ints | None = None) -> None:
         self._order = np.arange(len(weights)) if order is None else order
         weights = weights[self._order]
-        self._below = np.cumsum(weights)[:-1]
+        self.cuts = np.cumsum(weights)[:-1]
         above = np.cumsum(weights[::-1])[::-1][1:]
-        self._steps = np.where(self._below < above, ndtri(self._below), -ndtri(above))
+        self._steps = np.where(self.cuts < above, ndtri(self.cuts), -ndtri(above))
 
     @classmethod
     def ranked(cls, weights: Floats, margins: Floats) -> "Choice":
@@ -43,7 +44,7 @@ class Choice:
         return self._order[np.searchsorted(self._steps, z, side="right")]
 
     def from_uniform(self, u: Floats) -> Ints:
-        return self._order[np.searchsorted(self._below, u, side="right")]
+        return self._order[np.searchsorted(self.cuts, u, side="right")]
 
 
 class Mixture(Law):
@@ -98,6 +99,19 @@ class Mixture(Law):
         twin.laws = [law.ranked(margin) for law in self.laws]
         twin._choice = Choice.ranked(self.weights, margins)
         return twin
+
+    def cuts(self) -> dict[int, Floats]:
+        found = {0: self._choice.cuts} if self._chooses else {}
+        for law in self.laws:
+            for k, cuts in law.cuts().items():
+                found[self._chooses + k] = np.union1d(found.get(self._chooses + k, cuts), cuts)
+        return found
+
+    def rotatable(self) -> Ints:
+        smooth = np.ones(self.variates - self._chooses, bool)
+        for law in self.laws:
+            smooth[np.delete(np.arange(law.variates), law.rotatable())] = False
+        return self._chooses + np.flatnonzero(smooth)
 
     def mean(self) -> Floats:
         return weighted_mean(self._means, self.weights)

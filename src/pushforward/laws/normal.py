@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pushforward.arrays import Floats, as_floats
+from pushforward.arrays import Floats, Ints, as_floats
 from pushforward.errors import LawError
 from pushforward.laws.base import Law
 from pushforward.laws.checks import finite, paired, require
@@ -39,6 +39,9 @@ class Normal(Law):
 
     def from_normal(self, z: Floats) -> Floats:
         return self._embedding(z)
+
+    def rotatable(self) -> Ints:
+        return np.arange(self.variates)
 
     def mean(self) -> Floats:
         return self._embedding.offset.copy()

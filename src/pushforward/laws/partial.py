@@ -50,6 +50,12 @@ class Partial(Law):
         twin.law = self.law.ranked(lambda values: margin(self._fill(values)))
         return twin
 
+    def cuts(self) -> dict[int, Floats]:
+        return self.law.cuts()
+
+    def rotatable(self) -> Ints:
+        return self.law.rotatable()
+
     def mean(self) -> Floats:
         return self._fill(self.law.mean())
 

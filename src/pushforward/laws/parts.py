@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -25,9 +26,15 @@ class Embedding:
     def rank(self) -> int:
         return self.factor.shape[-1]
 
+    @cached_property
+    def _moves_all(self) -> bool:
+        return len(self.indices) == len(self.offset) and bool((self.indices[1:] > self.indices[:-1]).all())
+
     def __call__(self, z: Floats) -> Floats:
         """Map [n, rank] to [n, size]."""
         spread = z * self.factor if self.factor.ndim == 1 else z @ self.factor.T
+        if self._moves_all:
+            return spread + self.offset
         x = np.tile(self.offset, (len(z), 1))
         x[:, self.indices] += spread
         return x

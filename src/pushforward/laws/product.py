@@ -43,6 +43,12 @@ class Product(Law):
         rest = self.rest.ranked(lambda x: margin(self._fill(x, centre[self.indices])))
         return type(self)(rest, self.indices, own)
 
+    def cuts(self) -> dict[int, Floats]:
+        return self.law.cuts() | {self.law.variates + k: cuts for k, cuts in self.rest.cuts().items()}
+
+    def rotatable(self) -> Ints:
+        return np.concatenate([self.law.rotatable(), self.law.variates + self.rest.rotatable()])
+
     def mean(self) -> Floats:
         return self._fill(self.rest.mean(), self.law.mean())
 

@@ -2,24 +2,32 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pushforward.arrays import Floats
 from pushforward.errors import UnsupportedError
 from pushforward.graph import ops
-from pushforward.graph.network import Network
+from pushforward.graph.evaluate import apply, apply_quickly
+from pushforward.graph.network import Network, Node
 from pushforward.laws.base import Law
 from pushforward.laws.parts import Part
 
 
-def differentiable_part(net: Network, law: Law) -> Part | None:
-    """The law's only part, if it has a coordinate for each variate and gradients can reach it."""
-    if any(isinstance(node.op, ops.Foreign | ops.OneHot) for node in net.nodes):
-        return None
+def only_part(law: Law) -> Part | None:
+    """The law's only part, if that has a coordinate for each variate."""
+    if 0 < len(law.rotatable()) < law.variates:
+        return None  # Some variate makes a choice, and finding all the parts of a mixture is slow.
     try:
         part, *others = law.parts()
     except UnsupportedError:
         return None
     return part if part.embedding.rank == law.variates and not others else None
+
+
+def differentiable_part(net: Network, law: Law) -> Part | None:
+    """The law's `only_part`, if gradients can reach it."""
+    opaque = any(isinstance(node.op, ops.Foreign | ops.OneHot) for node in net.nodes)
+    return None if opaque else only_part(law)
 
 
 def input_gradients(net: Network, x: Floats, weights: Floats) -> Floats:
@@ -36,3 +44,30 @@ def input_gradients(net: Network, x: Floats, weights: Floats) -> Floats:
             for k, total in enumerate(sums):
                 found[k, rows] = torch.autograd.grad(total, chunk, retain_graph=True)[0].numpy()
     return np.nan_to_num(found, copy=False, posinf=0.0, neginf=0.0)
+
+
+def mean_gradients(net: Network, x: Floats, weights: Floats) -> Floats:
+    """About the mean [k, size] of `input_gradients`, for n + k passes through the layers instead of n * k.
+
+    Each op's derivative is averaged over the inputs on its own, as if the ops were independent. What that
+    leaves out is about as large as the noise of a mean over some tens of inputs.
+    """
+    with torch.inference_mode(False), torch.enable_grad():
+        tangents = torch.zeros(len(weights), *net.input_shape, dtype=torch.float32, requires_grad=True)
+        points = torch.tensor(x, dtype=torch.float32).reshape(-1, *net.input_shape)
+        y = net.walk((points, tangents), _linearised)[1].reshape(weights.shape)
+        (found,) = torch.autograd.grad(y, tangents, torch.tensor(weights, dtype=torch.float32))
+    return np.nan_to_num(found.reshape(len(weights), -1).double().numpy(), posinf=0.0, neginf=0.0)
+
+
+def _linearised(node: Node, *inputs: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    """The op at its points [n, ...], and a function of its tangents [k, ...] that has its mean derivative."""
+    points, tangents = zip(*inputs, strict=True)
+    if isinstance(node.op, ops.Affine):
+        return apply_quickly(node.op, False, *points).detach(), apply_quickly(node.op, False, *tangents)
+    if isinstance(node.op, ops.Rectifier | ops.Smooth):
+        y = apply(node.op, x := points[0].detach().requires_grad_())
+        return y.detach(), tangents[0] * torch.autograd.grad(y.sum(), x)[0].mean(dim=0)
+    moved = ((x[:, None] + (step - step.detach())).flatten(0, 1) for x, step in inputs)
+    y = apply(node.op, *moved).unflatten(0, (len(points[0]), -1))
+    return y[:, 0].detach(), y.mean(dim=0)

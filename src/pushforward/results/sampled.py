@@ -12,7 +12,14 @@ from pushforward.graph.network import Outputs
 from pushforward.results.distribution import Distribution, class_scores
 from pushforward.results.info import Estimate, Info
 from pushforward.results.marginal import Marginal
-from pushforward.results.sampled_errors import average, proportion, running_average, with_unseen
+from pushforward.results.sampled_errors import (
+    average,
+    in_units,
+    proportion,
+    running_average,
+    units,
+    with_unseen,
+)
 from pushforward.results.sampled_marginal import SampledMarginal, sample_moments, window_density
 
 MAX_COVARIANCE_OUTPUTS = 4096
@@ -46,9 +53,7 @@ class SampledDistribution(Distribution):
                 f"The covariance of {len(self):,} outputs is too large; the limit is "
                 f"{MAX_COVARIANCE_OUTPUTS:,}. Use std(), or project(weights).std()."
             )
-        mean = self.estimate_mean().value
-        deviations = (rows - mean for rows in self._rows())
-        return running_average(rows.T @ rows / self._points for rows in deviations)
+        return self._cov()
 
     def estimate_softmax(self) -> Estimate:
         means = [softmax(class_scores(rows), axis=1).mean(axis=0) for rows in self._rows()]
@@ -78,18 +83,23 @@ class SampledDistribution(Distribution):
         return window_density(within, (self._replicates * self._points) ** (-1 / (len(self) + 4)))
 
     def marginal(self, weights: Floats, name: str) -> Marginal:
-        (used,) = weights.nonzero()
-        if len(used) == 1 and weights[used[0]] == 1:
-            return SampledMarginal(self._values[used[0]], self.info, name)
-        values = np.zeros(self._values.shape[1:])
-        # Not a matrix product, whose rounding varies with position and would split point masses.
-        for k in used:
-            values += weights[k] * self._values[k]
-        return SampledMarginal(values, self.info, name)
+        return SampledMarginal(self._projected(weights), self.info, name)
 
     def draw(self, n: int, rng: np.random.Generator) -> Floats:
         replicates, points = rng.integers(self._replicates, size=n), rng.integers(self._points, size=n)
         return self._values[:, replicates, points].T.copy()
+
+    def _cov(self) -> Estimate:
+        mean, sizes = self.estimate_mean().value, units(self._values)
+        deviations = ((rows - mean) / sizes for rows in self._rows())
+        return in_units(running_average(rows.T @ rows / self._points for rows in deviations), sizes)
+
+    def _projected(self, weights: Floats) -> Floats:
+        (used,) = weights.nonzero()
+        if len(used) == 1 and weights[used[0]] == 1:
+            return self._values[used[0]]
+        # Not a matrix product, whose rounding varies with position and would split point masses.
+        return sum((weights[k] * self._values[k] for k in used), np.zeros(self._values.shape[1:]))
 
     def _rows(self) -> Floats:
         """A view [replicates, points, outputs]."""

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from pushforward.arrays import Floats
+from pushforward.errors import ModelError
 from pushforward.jit import lean_kernel
 from pushforward.results.info import Estimate
 
@@ -19,6 +20,27 @@ UNSEEN_HITS = 1.92
 def student_factor(replicates: int) -> float:
     """What turns the root of the summed squared deviations of replicates into their mean's half-width."""
     return float(stdtrit(replicates - 1, 0.975)) / math.sqrt(replicates * (replicates - 1))
+
+
+def units(values: Floats) -> Floats:
+    """For each of some outputs [outputs, ...], a power of two near its largest size; 1 where that is zero.
+
+    The error of a variance is a sum of fourth powers, which leave the range of floats from 1e77 and 1e-77 on.
+    """
+    return np.ldexp(1.0, np.frexp(abs(values).reshape(len(values), -1).max(axis=1))[1].clip(-1000, 1000))
+
+
+def in_units(covariance: Estimate, sizes: Floats) -> Estimate:
+    """The covariance of outputs, from that of the outputs divided by their `sizes`."""
+    with np.errstate(over="ignore"):
+        value, error = (part * sizes * sizes[:, None] for part in covariance)
+    if not np.isfinite(value).all():
+        k = int(np.diag(value).argmax())
+        raise ModelError(
+            f"Output {k} is of size {sizes[k]:.0e}, and its variance is too large for a float. Use std(), or "
+            "scale the model's outputs down."
+        )
+    return Estimate(value, error)
 
 
 def average(replicates: Floats) -> Estimate:

@@ -18,6 +18,7 @@ from pushforward.results.sampled_errors import (
     scalar_average,
     scalar_root,
     student_factor,
+    units,
 )
 
 # Up to this many thresholds, counting is quicker than sorting.
@@ -68,8 +69,9 @@ class SampledMarginal(Marginal):
             width = np.where(inside, high - low, radius)
             return Estimate(mass / width, error / width)
 
-        quartile_range = rest[3 * len(rest) // 4] - rest[len(rest) // 4]
-        return window_density(within, min(rest.std(), quartile_range / 1.35 or np.inf) * len(rest) ** -0.2)
+        quartile_range, span = rest[3 * len(rest) // 4] - rest[len(rest) // 4], rest[-1] - rest[0]
+        spread = min(span * (rest / span).std(), quartile_range / 1.35 or np.inf)
+        return window_density(within, spread * len(rest) ** -0.2)
 
     def quantiles(self, q: Floats) -> Floats:
         return sample_quantiles(self._values.reshape(-1), q)
@@ -102,11 +104,15 @@ class SampledMarginal(Marginal):
 
 def sample_moments(values: Floats) -> tuple[Estimate, Estimate]:
     """The means and standard deviations [outputs] of values [outputs, replicates, points]."""
-    moments = _moments(values, student_factor(values.shape[1]))
+    factor = student_factor(values.shape[1])
+    moments = _moments(values, factor)
+    if (extreme := ~((moments[2] > 1e-60) & (moments[2] < 1e60))).any():
+        sizes = units(values[extreme])
+        moments[:, extreme] = sizes * _moments(values[extreme] / sizes[:, None, None], factor)
     # Replicates of a stratified choice can agree exactly, and all miss the same sliver of its probability.
     for k in np.flatnonzero((moments[1] <= 1e-13 * moments[2]) & (moments[2] > 0)):
         jump, unseen = np.ptp(values[k]), 2 * UNSEEN_HITS / values[k].size
-        moments[1, k], moments[3, k] = unseen * jump, unseen * jump**2 / (2 * moments[2, k])
+        moments[1, k], moments[3, k] = unseen * jump, unseen * jump * (jump / (2 * moments[2, k]))
     return Estimate(moments[0], moments[1]), Estimate(moments[2], moments[3])
 
 

@@ -1,194 +1,113 @@
-"""Sampling for inputs as large as images, where Sobol points are no better than random ones."""
+"""Sampling for inputs as large as images, where only gradients can find the directions that matter."""
 
-import math
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
-import torch
 
 from pushforward.arrays import Floats
-from pushforward.errors import WorkLimitError
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
-from pushforward.methods.backpropagation import differentiable_part, input_gradients
+from pushforward.methods.backpropagation import differentiable_part, mean_gradients
 from pushforward.methods.base import Method
 from pushforward.methods.sampling.control_variates_result import ControlledDistribution, Regression
-from pushforward.methods.sampling.evaluation import body_and_head, checked_outputs, evaluate
-from pushforward.methods.sampling.work import MOST_OPERATIONS, check_limit, network_operations
-from pushforward.progress import Progress
+from pushforward.methods.sampling.directions import pilot_points
+from pushforward.methods.sampling.evaluation import body_and_head, checked_outputs
+from pushforward.methods.sampling.method import SamplingRun
+from pushforward.methods.sampling.points import Points
+from pushforward.methods.sampling.rare_components import by_strata
+from pushforward.methods.sampling.sampler import secant_bases
+from pushforward.methods.sampling.tally import ROUND_OFF
+from pushforward.methods.sampling.work import check_limit, network_operations
 from pushforward.results.distribution import Distribution
-from pushforward.results.info import Info
-from pushforward.results.sampled_errors import proportion
 
-# Random points lose nothing by being split into many replicates, and the errors are then nearly exact.
-_REPLICATES = 256
-_FIRST_POINTS = 2 * _REPLICATES
 _MOST_CONTROLS = 16
-_PROBES = 32
 _JACOBIAN_POINTS = 16
+# With fewer points, fitting the controls costs what they save.
+_FEWEST_POINTS = 256
 # Up to this many outputs, the covariance as a whole is held to the tolerance too.
 _FEW_OUTPUTS = 32
-_STORED_VALUES = 2**24
-_MANY_VARIATES = 256
+# The work of torch's calls for one node of the Jacobian, whatever its size. The regressions cost 15 times that.
+_CALL_OPERATIONS = 5e6
+# The share of the points that is saved: a quarter where the network is far from linear, and up to five sixths.
+_SAVING = 0.5
 
 
 @dataclass(frozen=True)
 class ControlVariates(Method):
-    """Random sampling, with the averaged Jacobian as a control variate and antithetic pairs where they pay.
+    """Sobol points rotated onto the averaged Jacobian, with the noise along it as a control variate.
 
     The linear part of the network has known moments, so only the rest is sampled. That makes means, standard
-    deviations and covariances cheaper; probabilities cost what they do with `monte_carlo`. It takes any
-    network and law, but without gradients it has only the pairs to offer.
+    deviations and covariances cheaper. It takes any network and law; without gradients it rotates as `Sobol`
+    does.
 
     Args:
-        max_evaluations: The limit on passes through the network. By default it is a few minutes' work.
+        max_evaluations: As for `Sobol`, but at least 256.
     """
 
     name: ClassVar[str] = "control_variates"
     max_evaluations: int | None = None
 
     def __post_init__(self) -> None:
-        check_limit(self.max_evaluations, "max_evaluations", _FIRST_POINTS)
+        check_limit(self.max_evaluations, "max_evaluations", _FEWEST_POINTS)
 
     def run(self, net: Network, law: Law, tol: float, seed: int) -> Distribution:
-        most_points = self._limit(net) // _FIRST_POINTS * 2
-        with Progress("Sampling", _FIRST_POINTS) as progress:
-            sampler = _Sampler(net, law, tol, seed, progress)
-            sample = sampler.draw(2, paired=True)
-            paired = _pairs_pay(net, *sample)
-            while (error := _largest_error(net, *sample)) > tol and (
-                points := sample[0].shape[2]
-            ) < most_points:
-                needed = min(points * (error / tol) ** 2, most_points)
-                progress.total = _REPLICATES * math.ceil(needed)
-                # A small sample's forecast is rough, so approach it in steps.
-                more = sampler.draw(2 * max(1, int(min(needed, 4 * points) - points) // 2), paired)
-                sample = (
-                    np.concatenate([sample[0], more[0]], axis=2),
-                    np.concatenate([sample[1], more[1]], axis=2),
-                )
-        count = sample[0][0].size
-        shortfall = (
-            f"{count:,} evaluations left an error of {error:.2g}. Loosen tol, or raise max_evaluations."
-        )
-        work = {
-            "evaluations": count,
-            "gradients": sampler.gradients,
-            "pairs": count // 2 if paired else _REPLICATES,
-        }
-        info = Info(self.name, "statistical", error <= tol, "", work, shortfall * (error > tol))
-        return ControlledDistribution(*sample, law.variates, net.outputs, info)
-
-    def _limit(self, net: Network) -> int:
-        if net.outputs.size * _FIRST_POINTS > _STORED_VALUES:
-            raise WorkLimitError(
-                f"Method {self.name!r} takes at most {_STORED_VALUES // _FIRST_POINTS:,} outputs; the network "
-                f"has {net.outputs.size:,}. Keep only the outputs that matter."
-            )
-        wanted = self.max_evaluations or int(
-            2 * MOST_OPERATIONS / (network_operations(net) + 1000 * net.input_size)
-        )
-        return max(_FIRST_POINTS, min(wanted, _STORED_VALUES // (net.outputs.size + _MOST_CONTROLS)))
+        start = partial(ControlledRun, net, seed=seed, max_evaluations=self.max_evaluations)
+        return by_strata(start, net, law, tol)
 
 
 def pays(net: Network, law: Law, tol: float) -> bool:
-    """Whether this method should beat Sobol points: with many variates, gradients, and room to reach `tol`."""
-    within_reach = (2 / tol) ** 2 * (net.outputs.size + _MOST_CONTROLS) <= _STORED_VALUES
-    costly = network_operations(net) * (2 / tol) ** 2 > MOST_OPERATIONS
-    return law.variates > _MANY_VARIATES and (within_reach or costly) and bool(differentiable_part(net, law))
+    """Whether this method should beat `Sobol`: if that cannot afford its secants, but this can its Jacobian."""
+    if law.variates <= _MOST_CONTROLS or secant_bases(net, law, tol):
+        return False
+    # Unrotated points in many dimensions are little better than random ones, which need about this many.
+    sample = 4 / tol**2 * (network_operations(net) + 200 * law.variates)
+    passes = 3 * (_JACOBIAN_POINTS + 2 * min(net.outputs.size, _MOST_CONTROLS))
+    extra = passes * network_operations(net) + _CALL_OPERATIONS * (len(net.nodes) + 15)
+    return extra <= _SAVING * sample and differentiable_part(net, law) is not None
 
 
-class _Sampler:
-    """Draws outputs with their controls, which are the variates along the averaged Jacobian's rows."""
+class ControlledRun(SamplingRun):
+    """The sample of `ControlVariates`. Its controls are the first coordinates of its points."""
 
-    def __init__(self, net: Network, law: Law, tol: float, seed: int, progress: Progress) -> None:
-        self._net, self._law, self._progress = net, law, progress
-        self._rng = np.random.default_rng(seed)
-        self.gradients = 0
-        x = law.from_normal(self._variates(_PROBES, paired=True))
-        self._single = True
-        y = self._outputs(x)
-        rounding = abs(y[:, :4] - checked_outputs(net, x[:4])).max(axis=1)
-        self._single = bool((rounding <= 0.02 * tol * _scales(net, y.std(axis=1))).all())
-        self._directions = self._find_directions(x[:_JACOBIAN_POINTS], y)
+    def __init__(
+        self, net: Network, law: Law, tol: float, seed: int, max_evaluations: int | None = None
+    ) -> None:
+        gradients = _mean_jacobian(net, law) if law.variates > _MOST_CONTROLS else None
+        count = min(law.variates, _MOST_CONTROLS) if gradients is None else len(gradients)
+        self._leading = Points(count, seed)
+        super().__init__(ControlVariates.name, net, law, tol, seed, max_evaluations, gradients)
 
-    def draw(self, points: int, paired: bool) -> tuple[Floats, Floats]:
-        """Outputs [outputs, replicates, points] and controls [k, replicates, points]; `points` is even."""
-        count, rows = (
-            _REPLICATES * points,
-            2 * max(2, min(self._net.chunk_rows, 2**20 // self._law.size) // 2),
-        )
-        values, controls = np.empty((self._net.outputs.size, count)), np.empty((len(self._directions), count))
-        for start in range(0, count, rows):
-            z = self._variates(min(rows, count - start), paired)
-            values[:, start : start + rows] = self._outputs(self._law.from_normal(z))
-            controls[:, start : start + rows] = self._directions @ z.T
-            self._progress.advance(len(z))
-        return values.reshape(-1, _REPLICATES, points), controls.reshape(-1, _REPLICATES, points)
+    def result(self, reason: str) -> Distribution:
+        info = self.info(self._name, reason, "evaluations")
+        return ControlledDistribution(self._values, self._controls(), self._variates, self._outputs, info)
 
-    def _variates(self, count: int, paired: bool) -> Floats:
-        if not paired:
-            return self._rng.standard_normal((count, self._law.variates))
-        half = self._rng.standard_normal((count // 2, 1, self._law.variates))
-        return np.concatenate([half, -half], axis=1).reshape(count, -1)
+    def _controls(self) -> Floats:
+        normals = self._leading.normal(range(self.size.replicates), 0, self.size.points)
+        return np.ascontiguousarray(normals.transpose(2, 0, 1))
 
-    def _outputs(self, x: Floats) -> Floats:
-        if self._single:
-            body, head = body_and_head(self._net)
-            y = evaluate(body, x, torch.float32)
-            y = y if head is None else evaluate(head, y.T)
-            if np.isfinite(y).all():
-                return y
-        return checked_outputs(self._net, x)
-
-    def _find_directions(self, x: Floats, y: Floats) -> Floats:
-        """Orthonormal rows [k, variates]. Any would do without bias; these explain the most."""
-        if self._law.variates <= _MOST_CONTROLS:
-            return np.eye(self._law.variates)
-        if (part := differentiable_part(self._net, self._law)) is None:
-            return np.empty((0, self._law.variates))
-        leading = np.linalg.svd(y - y.mean(axis=1, keepdims=True), full_matrices=False)[0].T[:_MOST_CONTROLS]
-        chunks = np.array_split(x, math.ceil(len(x) / self._net.chunk_rows))
-        jacobian = sum(input_gradients(self._net, chunk, leading).sum(axis=1) for chunk in chunks)
-        self.gradients = len(x) * len(leading)
-        return np.linalg.qr(part.embedding.pull_back(np.asarray(jacobian)).T)[0].T
+    def _largest_error(self) -> float:
+        regression = Regression(self._values, self._controls())
+        mean, std = regression.mean(), regression.std()
+        errors, varies = np.maximum(mean.error, std.error), std.value > ROUND_OFF * abs(mean.value)
+        relative = errors if self._outputs.probabilities else errors[varies] / std.value[varies]
+        worst = relative.max(initial=self._tally.largest_errors(self._values)[1])
+        if 1 < len(errors) <= _FEW_OUTPUTS and varies.any() and not self._outputs.probabilities:
+            worst = max(worst, regression.wasserstein_error())
+        return float(worst)
 
 
-def _pairs_pay(net: Network, values: Floats, controls: Floats) -> bool:
-    """Whether a pilot of one pair a replicate has smaller errors than it has with the pairs broken up."""
-    broken = [np.stack([a[..., 0], np.roll(a[..., 1], 1, axis=1)], axis=-1) for a in (values, controls)]
-    return _largest_error(net, values, controls) < _largest_error(net, *broken)
-
-
-def _largest_error(net: Network, values: Floats, controls: Floats) -> float:
-    """The worst error, in the units of `tol`, of the moments and of each output's distribution function."""
-    regression = Regression(values, controls)
-    std, std_error = regression.std()
-    scales = _scales(net, std)
-    errors = [(regression.mean().error / scales).max(), (std_error / scales).max()]
-    for levels in np.quantile(values[:, :, :16], [0.15, 0.35, 0.5, 0.65, 0.85], axis=(1, 2)):
-        errors.append(
-            proportion((values <= levels[:, None, None]).sum(axis=2).T, values.shape[2]).error.max()
-        )
-    if 1 < len(values) <= _FEW_OUTPUTS and not net.outputs.probabilities:
-        errors.append(_wasserstein_error(values, controls, regression))
-    return float(max(errors))
-
-
-def _wasserstein_error(values: Floats, controls: Floats, regression: Regression) -> float:
-    """The expected Wasserstein distance between normals with the found and the true moments, over their spread."""
-    variances, axes = np.linalg.eigh(regression.cov().value)
-    if variances[-1] <= 0:
-        return 0.0
-    variances = np.maximum(variances, 1e-12 * variances[-1])
-    errors = Regression(np.tensordot(axes.T, values, 1), controls).cov().error
-    square = (regression.mean().error ** 2).sum() + (
-        errors**2 / (2 * np.add.outer(variances, variances))
-    ).sum()
-    return math.sqrt(square / variances.sum()) / 1.96
-
-
-def _scales(net: Network, std: Floats) -> Floats:
-    """The unit in which each output's errors are held to the tolerance."""
-    return np.ones_like(std) if net.outputs.probabilities else np.maximum(std, 1e-300)
+def _mean_jacobian(net: Network, law: Law) -> Floats | None:
+    """Gradients [k, variates] of the outputs, or of their leading combinations. Any would do without bias."""
+    if (part := differentiable_part(net, law)) is None:
+        return None
+    body = body_and_head(net)[0]
+    x = law.from_normal(pilot_points(law.variates, _JACOBIAN_POINTS).T)
+    if body.outputs.size <= _MOST_CONTROLS:
+        weights = np.eye(body.outputs.size)
+    else:
+        y = checked_outputs(body, x)
+        weights = np.linalg.svd(y - y.mean(axis=1, keepdims=True), full_matrices=False)[0].T
+    gradients = part.embedding.pull_back(mean_gradients(body, x[: 2 * net.chunk_rows], weights))
+    return np.ascontiguousarray(gradients / (abs(gradients).max() or 1.0))

@@ -1,5 +1,7 @@
 """A sampled distribution whose means and covariances are corrected by standard normal controls."""
 
+import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -8,8 +10,8 @@ from pushforward.arrays import Floats
 from pushforward.graph.network import Outputs
 from pushforward.results.info import Estimate, Info
 from pushforward.results.marginal import Marginal
-from pushforward.results.sampled import MAX_COVARIANCE_OUTPUTS, SampledDistribution
-from pushforward.results.sampled_errors import average, root, running_average
+from pushforward.results.sampled import SampledDistribution
+from pushforward.results.sampled_errors import average, in_units, root, running_average, units
 from pushforward.results.sampled_marginal import SampledMarginal
 
 
@@ -20,30 +22,43 @@ class Regression:
     """
 
     def __init__(self, values: Floats, controls: Floats) -> None:
-        self._controls = controls
-        origin = values[:, :1, :1]
-        self._deviations = values - origin
-        count = values[0].size
+        self._units, origin, count = units(values), values[:, :1, :1], values[0].size
+        deviations = (values - origin) / self._units[:, None, None]
         design = np.vstack([np.ones(count), controls.reshape(-1, count)])
-        fit = np.linalg.solve(design @ design.T, design @ self._deviations.reshape(-1, count).T).T
-        self._deviations -= fit[:, :1, None]
-        self._centre, self._slopes = origin.ravel() + fit[:, 0], fit[:, 1:]
+        fit = np.linalg.solve(design @ design.T, design @ deviations.reshape(-1, count).T).T
+        self._centre, self._slopes = origin.ravel() + fit[:, 0] * self._units, fit[:, 1:]
+        self._explained = np.tensordot(self._slopes, controls, 1)
+        self._rest = deviations - fit[:, :1, None] - self._explained
 
     def mean(self) -> Estimate:
-        left = self._deviations.mean(axis=2) - self._slopes @ self._controls.mean(axis=2)
-        return Estimate(self._centre, average(left.T).error)
+        return Estimate(self._centre, average(self._rest.mean(axis=2).T).error * self._units)
 
     def std(self) -> Estimate:
-        explained = np.tensordot(self._slopes, self._controls, 1)
-        left = np.einsum("orp,orp->ro", self._deviations - explained, self._deviations + explained)
-        variance, error = average(left / explained.shape[2] + (self._slopes**2).sum(axis=1))
-        return root(Estimate(np.maximum(variance, 0), error))
+        left = np.einsum("orp,orp->ro", self._rest, self._rest + 2 * self._explained) / self._rest.shape[2]
+        return Estimate(*(part * self._units for part in root(average(left + (self._slopes**2).sum(axis=1)))))
 
     def cov(self) -> Estimate:
-        explained = np.tensordot(self._slopes, self._controls, 1)
-        pairs = zip(self._deviations.swapaxes(0, 1), explained.swapaxes(0, 1), strict=True)
-        left, error = running_average((y @ y.T - part @ part.T) / y.shape[1] for y, part in pairs)
-        return Estimate(left + self._slopes @ self._slopes.T, error)
+        return in_units(running_average(self._covs()), self._units)
+
+    def wasserstein_error(self) -> float:
+        """The expected Wasserstein distance between normals with the found and the true moments, over their spread."""
+        largest = self._units.max()
+        sizes = self._units / largest
+        covs = np.array(list(self._covs())) * np.outer(sizes, sizes)
+        variances, axes = np.linalg.eigh(covs.mean(axis=0))
+        if variances[-1] <= 0:
+            return 0.0
+        variances = np.maximum(variances, 1e-12 * variances[-1])
+        of_cov = average(axes.T @ covs @ axes).error ** 2 / (2 * np.add.outer(variances, variances))
+        square = ((self.mean().error / largest) ** 2).sum() + of_cov.sum()
+        return math.sqrt(square / variances.sum()) / 1.96
+
+    def _covs(self) -> Iterator[Floats]:
+        """Each replicate's estimate of the covariance, in the outputs' units."""
+        known = self._slopes @ self._slopes.T
+        for rest, explained in zip(self._rest.swapaxes(0, 1), self._explained.swapaxes(0, 1), strict=True):
+            half = rest @ (rest / 2 + explained).T / rest.shape[1]
+            yield known + half + half.T
 
 
 class ControlledDistribution(SampledDistribution):
@@ -61,25 +76,19 @@ class ControlledDistribution(SampledDistribution):
     def _moments(self) -> tuple[Estimate, Estimate]:
         return self._regression.mean(), self._regression.std()
 
-    def estimate_cov(self) -> Estimate:
-        return self._regression.cov() if len(self) <= MAX_COVARIANCE_OUTPUTS else super().estimate_cov()
-
     def marginal(self, weights: Floats, name: str) -> Marginal:
-        return _ControlledMarginal(self.projected(weights), self._controls, self.info, name)
+        return _ControlledMarginal(self._projected(weights), self._controls, self.info, name)
 
-    def projected(self, weights: Floats) -> Floats:
-        # Not a matrix product, whose rounding varies with position and would split point masses.
-        terms = (weights[k] * self._values[k] for k in weights.nonzero()[0])
-        return sum(terms, np.zeros(self._values.shape[1:]))
+    def _cov(self) -> Estimate:
+        return self._regression.cov()
 
 
 class _ControlledMarginal(SampledMarginal):
     def __init__(self, values: Floats, controls: Floats, info: Info, name: str) -> None:
         super().__init__(values, info, name)
-        self._regression = Regression(values[None], controls)
+        self._controls = controls
 
-    def estimate_mean(self) -> Estimate:
-        return Estimate(*(part[0] for part in self._regression.mean()))
-
-    def estimate_std(self) -> Estimate:
-        return Estimate(*(part[0] for part in self._regression.std()))
+    @cached_property
+    def _moments(self) -> tuple[Estimate, Estimate]:
+        regression = Regression(self._values[None], self._controls)
+        return regression.mean(), regression.std()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pushforward.arrays import Floats
+from pushforward.arrays import Floats, Ints
 from pushforward.geometry.vectors import dot
 from pushforward.jit import kernel, lean_kernel
 from pushforward.methods.sampling.points import Points
@@ -30,6 +30,16 @@ class Rotation(NamedTuple):
     def onto(cls, gradients: Floats) -> "Rotation":
         """Q's first columns are the leading eigenvectors of the outer products of gradients [n, dimension]."""
         return cls(*_reflections(gradients, min(_MOST_DIRECTIONS, len(gradients), gradients.shape[1] - 1)))
+
+    @classmethod
+    def among(cls, axes: Ints, gradients: Floats) -> "Rotation":
+        """The same among some `axes`; the others stay as they are."""
+        if len(axes) == gradients.shape[1]:
+            return cls.onto(gradients)
+        inner = cls.onto(gradients.take(axes, axis=1))
+        factors = np.zeros((2, len(inner.left), gradients.shape[1]))
+        factors[..., axes] = inner
+        return cls(*factors)
 
     def first_axis(self) -> Floats:
         """Q's first column."""

@@ -1,4 +1,4 @@
-"""Evaluation of a network in torch, and its division into a body and a head."""
+"""Evaluation of a network outside the dense kernel, and its division into a body and a head."""
 
 from dataclasses import replace
 
@@ -9,6 +9,7 @@ from pushforward.arrays import Floats
 from pushforward.errors import ModelError
 from pushforward.graph import ops
 from pushforward.graph.network import Network, Node, Outputs
+from pushforward.methods.sampling.layered import Layered, suits
 
 
 def evaluate(net: Network, x: Floats, dtype: torch.dtype = torch.float64) -> Floats:
@@ -16,6 +17,13 @@ def evaluate(net: Network, x: Floats, dtype: torch.dtype = torch.float64) -> Flo
     with torch.no_grad():
         chunks = torch.from_numpy(x).split(net.chunk_rows)
         return torch.cat([net.forward(chunk.to(dtype)) for chunk in chunks]).T.double().contiguous().numpy()
+
+
+def evaluate_quickly(net: Network, x: Floats) -> Floats:
+    """The same in single precision, by `Layered` where that is the faster."""
+    if not suits(net):
+        return evaluate(net, x, torch.float32)
+    return net.memo("layered", lambda: Layered(net))(x)
 
 
 def checked_outputs(net: Network, x: Floats) -> Floats:

@@ -1,15 +1,17 @@
 """Sampling, for any network and any law."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
 
+from pushforward.arrays import Floats
 from pushforward.errors import WorkLimitError
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
 from pushforward.methods.base import Method
+from pushforward.methods.sampling.rare_components import by_strata
 from pushforward.methods.sampling.sampler import Sampler
 from pushforward.methods.sampling.schedule import MOST_REPLICATES, REPLICATES, Run, Size
 from pushforward.methods.sampling.tally import Tally
@@ -32,7 +34,8 @@ class _Sampling(Method):
         check_limit(self.max_evaluations, "max_evaluations", REPLICATES)
 
     def run(self, net: Network, law: Law, tol: float, seed: int) -> Distribution:
-        return SamplingRun(self.name, net, law, tol, seed, self.max_evaluations).finish()
+        start = partial(SamplingRun, self.name, net, seed=seed, max_evaluations=self.max_evaluations)
+        return by_strata(start, net, law, tol)
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,17 @@ class MonteCarlo(_Sampling):
 
 
 class SamplingRun(Run):
-    """The sample of `Sobol` or `MonteCarlo`, whichever has the `name`, with its first round drawn."""
+    """The sample of the method with this `name`, with its first round drawn. `Sampler` takes the `gradients`."""
 
     def __init__(
-        self, name: str, net: Network, law: Law, tol: float, seed: int, max_evaluations: int | None = None
+        self,
+        name: str,
+        net: Network,
+        law: Law,
+        tol: float,
+        seed: int,
+        max_evaluations: int | None = None,
+        gradients: Floats | None = None,
     ) -> None:
         if net.outputs.size > _MOST_OUTPUTS:
             raise WorkLimitError(
@@ -74,7 +84,7 @@ class SamplingRun(Run):
             )
         super().__init__(tol)
         self._name, self._outputs, self._variates = name, net.outputs, law.variates
-        self._sampler = Sampler(net, law, tol, seed, sobol=name == Sobol.name)
+        self._sampler = Sampler(net, law, tol, seed, name != MonteCarlo.name, gradients)
         self._max_evaluations = max_evaluations
         self._values = np.empty((net.outputs.size, 0, 0))
         # Hardly any problem needs fewer than 12 / tol points, and fewer than 256 say too little of the error.
@@ -83,7 +93,7 @@ class SamplingRun(Run):
         self.size = Size.at_most(min(first, 2**16, self.limit))
         self._fill(self.size)
         self._tally = Tally(self._values, net.outputs, min(MOST_REPLICATES, self.limit // self.size.points))
-        self.error = self._tally.largest_error(self._values)
+        self.error = self._largest_error()
 
     @cached_property
     def limit(self) -> int:
@@ -99,11 +109,15 @@ class SamplingRun(Run):
 
     def extend(self, size: Size) -> None:
         self._fill(size)
-        self.size, self.error = size, self._tally.largest_error(self._values)
+        self.size = size
+        self.error = self._largest_error()
 
     def result(self, reason: str) -> Distribution:
         info = self.info(self._name, reason, "evaluations")
         return SampledDistribution(self._values, self._variates, self._outputs, info)
+
+    def _largest_error(self) -> float:
+        return max(self._tally.largest_errors(self._values))
 
     def _fill(self, size: Size) -> None:
         _, replicates, points = self._values.shape

@@ -1,73 +1,83 @@
 """A network's outputs at the points of a law, by the fastest evaluator that is shown to be accurate."""
 
 import numpy as np
-import torch
 from scipy.special import ndtr
 
 from pushforward.arrays import Floats, Ints
-from pushforward.errors import UnsupportedError
 from pushforward.graph import ops
-from pushforward.graph.lowering import can_lower, lower
 from pushforward.graph.network import Network
 from pushforward.jit import kernel
 from pushforward.laws.base import Law
-from pushforward.laws.joint import Joint
-from pushforward.laws.marginals import Continuous
 from pushforward.laws.parts import Embedding, UniformCube, UnitNormals
-from pushforward.methods.sampling.compiled import Compiled
+from pushforward.methods.backpropagation import only_part
+from pushforward.methods.sampling.compiled import Compiled, compilable_stages
 from pushforward.methods.sampling.directions import Rotation, pilot_points, slopes
-from pushforward.methods.sampling.evaluation import body_and_head, checked_outputs, evaluate
-from pushforward.methods.sampling.exact import COMPILED_KINDS, exact_outputs
+from pushforward.methods.sampling.evaluation import body_and_head, checked_outputs, evaluate, evaluate_quickly
+from pushforward.methods.sampling.exact import exact_outputs
+from pushforward.methods.sampling.layered import suits
 from pushforward.methods.sampling.points import Points
-from pushforward.methods.sampling.simd import Singles
+from pushforward.methods.sampling.simd import LANES, Singles
 from pushforward.methods.sampling.work import network_operations
 
 # Single precision is used if its round-off is below this share of tol times each output's spread.
 _ROUND_OFF_SHARE = 0.05
 _TRIAL_POINTS = 12
+# torch is slow in double precision, and a few points show the size of the round-off.
+_DOUBLE_POINTS = 4
 # Below this tolerance even the variates need double precision.
 _SINGLE_TOL = 2e-5
-# Larger networks do not stay in cache, and torch's matrix products are then the faster.
-_MOST_COMPILED_OPERATIONS = 2**19
 
 
 class Sampler:
-    """Maps points to outputs: by a compiled kernel, else by torch in single precision, else in double.
+    """Maps points to outputs: by a compiled kernel, else in single precision, else by torch in double.
 
     A normal or uniform law is sampled in its own coordinates. Sobol points are rotated into the active
-    directions of a normal or a copula; for other laws that costs the means what it gains the probabilities.
+    directions of the law's `rotatable` variates; for others that costs the means what it gains the
+    probabilities. If `gradients` [k, variates] are given, all variates are rotated onto those instead.
 
     Attributes:
         chunk: How many points to ask for at a time.
     """
 
-    def __init__(self, net: Network, law: Law, tol: float, seed: int, sobol: bool) -> None:
+    def __init__(
+        self, net: Network, law: Law, tol: float, seed: int, sobol: bool, gradients: Floats | None = None
+    ) -> None:
         self._net, self._law, self._tol = net, law, tol
         self._body, self._head = body_and_head(net)
         self._embedding, self._normal = _own_coordinates(law)
+        if gradients is not None and not self._normal:
+            self._embedding = None
         self._points = Points(law.variates, seed, sobol)
-        self._rotation: Rotation | None = None
         self._origin = np.empty(0)
         self._compiled = self._compile() if tol >= _SINGLE_TOL else None
         self._single = self._compiled is not None or (tol >= _SINGLE_TOL and self._single_suffices())
         self._checked_for_point_masses = False
-        self.chunk = max(8, min(2**17 // self._points.dimension, 2**21 // (law.size + net.outputs.size)))
-        self._scores = self._normal or (self._embedding is None and _is_copula(law))
-        if sobol and self._scores:
-            self._rotate()
+        rows = min(2**17 // law.variates, 2**21 // (law.size + net.outputs.size))
+        self.chunk = max(LANES if suits(self._body) else 8, rows)
+        axes = np.arange(law.variates * self._normal) if self._embedding is not None else law.rotatable()
+        self._scores = gradients is not None or len(axes) > 0
+        self._rotation: Rotation | None = None
+        if gradients is not None:
+            self._rotate(Rotation.onto(gradients))
+        elif sobol and len(axes) > 1 and (bases := secant_bases(net, law, tol)):
+            secants = slopes(self._at_scores, pilot_points(law.variates, bases)).reshape(-1, law.variates)
+            self._rotate(Rotation.among(axes, secants))
 
     @property
     def threadsafe(self) -> bool:
         """Whether threads may share `outputs`. Torch has its own, and other laws may run the user's code."""
-        return self._embedding is not None and self._compiled is not None and self._checked_for_point_masses
+        own_kernels = self._compiled is not None or (self._single and suits(self._body))
+        return self._embedding is not None and own_kernels and self._checked_for_point_masses
 
     @property
     def operations(self) -> float:
         """The work for one point."""
-        variates = 200 + self._points.dimension * (50 if self._embedding is not None else 600)
-        if self._compiled is None:
-            return variates + network_operations(self._net) * (2 if self._single else 4)
-        return variates + 0.5 * network_operations(self._body) + 1000 * (self._head is not None)
+        per_variate = 50 if self._embedding is not None and self._compiled is not None else 300
+        variates = 200 + self._points.dimension * per_variate * (1 + (self._embedding is None))
+        if self._compiled is not None:
+            return variates + 0.5 * network_operations(self._body) + 1000 * (self._head is not None)
+        weight = 4 if not self._single else 1 if suits(self._body) else 2
+        return variates + weight * network_operations(self._net)
 
     def outputs(self, replicates: range, start: int, stop: int) -> Floats:
         """The outputs [outputs, replicates * points] at points `start:stop` of some replicates."""
@@ -86,7 +96,7 @@ class Sampler:
 
     def _single_body(self, replicates: range, start: int, stop: int) -> Floats:
         if self._compiled is None:
-            return evaluate(self._body, self._inputs(replicates, start, stop), torch.float32)
+            return evaluate_quickly(self._body, self._inputs(replicates, start, stop))
         if self._embedding is None:
             return self._compiled(self._deviations(self._inputs(replicates, start, stop)))
         return self._compiled(self._points.singles(replicates, start, stop, self._normal))
@@ -115,8 +125,6 @@ class Sampler:
         return self._law.from_normal(pilot_points(self._law.variates, _TRIAL_POINTS).T)
 
     def _compile(self) -> Compiled | None:
-        if not self._body.memo("compiles", lambda: _compiles(self._body)):
-            return None
         if self._embedding is None:
             x, uncertain = self._trial_inputs(), self._law.uncertain
             self._origin = np.sort(x, axis=0)[len(x) // 2]
@@ -124,9 +132,7 @@ class Sampler:
         else:
             embedding, trial = self._embedding, pilot_points(self._embedding.rank, _TRIAL_POINTS)
             z = (trial if self._normal else 2 * ndtr(trial) - 1).astype(np.float32)
-        try:
-            stages = lower(self._body, embedding)
-        except UnsupportedError:
+        if (stages := compilable_stages(self._body, embedding)) is None:
             return None
         compiled = Compiled.of(stages)
         return compiled if self._agree(compiled(z), exact_outputs(*stages, z)) else None
@@ -135,81 +141,61 @@ class Sampler:
         if any(isinstance(node.op, ops.Foreign) for node in self._net.nodes):
             return False
         x = self._trial_inputs()
-        return self._agree(evaluate(self._body, x, torch.float32), evaluate(self._body, x))
+        return self._agree(evaluate_quickly(self._body, x), evaluate(self._body, x[:_DOUBLE_POINTS]))
 
     def _agree(self, single: Floats, double: Floats) -> bool:
-        return _relative_round_off(single, double, np.sort(double)) <= _ROUND_OFF_SHARE * self._tol
+        return _relative_round_off(single, double, np.sort(single)) <= _ROUND_OFF_SHARE * self._tol
 
-    def _rotate(self) -> None:
-        rank = self._points.dimension
-        # The pilot may cost about a tenth of the sample, which has some 0.2 / tol^2 points at most.
-        bases = int(min(0.02 / self._tol**2 / (rank + 1), 96, 2**22 / rank / self._body.outputs.size))
-        if rank == 1 or bases < 4:
-            return
-        compiled = self._compiled
+    def _at_scores(self, z: Floats) -> Floats:
+        """The body's outputs [outputs, n] at normal variates [variates, n], before any rotation."""
+        if self._compiled is None:
+            return (evaluate_quickly if self._single else evaluate)(self._body, self._from_scores(z))
+        return self._compiled(
+            z.astype(np.float32) if self._normal else self._deviations(self._from_scores(z))
+        )
 
-        def body(z: Floats) -> Floats:
-            if compiled is not None:
-                return compiled(
-                    z.astype(np.float32) if self._normal else self._deviations(self._from_scores(z))
-                )
-            return evaluate(
-                self._body, self._from_scores(z), torch.float32 if self._single else torch.float64
-            )
+    def _rotate(self, rotation: Rotation) -> None:
+        self._rotation = rotation
+        if self._compiled is not None and self._normal:
+            entry = rotation.undo(self._compiled.entry.astype(float))
+            self._compiled = self._compiled._replace(entry=entry.astype(np.float32))
 
-        self._rotation = Rotation.onto(slopes(body, pilot_points(rank, bases)).reshape(-1, rank))
-        if compiled is not None and self._normal:
-            self._compiled = compiled._replace(
-                entry=self._rotation.undo(compiled.entry.astype(float)).astype(np.float32)
-            )
+
+def secant_bases(net: Network, law: Law, tol: float) -> int:
+    """At how many points Sobol's pilot takes secants; 0 if it cannot afford enough of them to rotate."""
+    # The pilot may cost about a tenth of the sample, which has some 0.2 / tol^2 points at most.
+    stored = 2**22 / law.variates / body_and_head(net)[0].outputs.size
+    bases = int(min(0.02 / max(tol, 1e-9) ** 2 / (law.variates + 1), 96, stored))
+    return bases if bases >= 4 else 0
 
 
 def _own_coordinates(law: Law) -> tuple[Embedding | None, bool]:
     """For one normal or one uniform box: the map from its standard coordinates, and whether it is normal."""
-    try:
-        part, *others = law.parts()
-    except UnsupportedError:
+    if (part := only_part(law)) is None:
         return None, False
     measure = part.measure
     normal = isinstance(measure, UnitNormals) and len(measure.centres) == 1 and not measure.centres.any()
-    if others or part.embedding.rank != law.variates or not (normal or isinstance(measure, UniformCube)):
-        return None, False
-    return part.embedding, normal
-
-
-def _is_copula(law: Law) -> bool:
-    """Whether the law is a smooth function of its normal variates, which may then be rotated."""
-    return isinstance(law, Joint) and all(isinstance(m, Continuous | float) for m in law.marginals)
-
-
-def _compiles(net: Network) -> bool:
-    def is_dense(op: ops.Op) -> bool:
-        if isinstance(op, ops.Smooth):
-            return op.kind in COMPILED_KINDS
-        return not isinstance(op, ops.Conv | ops.MaxPool | ops.Softmax)
-
-    small = network_operations(net) <= _MOST_COMPILED_OPERATIONS and net.input_size <= 1024
-    return small and can_lower(net) and all(is_dense(node.op) for node in net.nodes)
+    return (part.embedding, normal) if normal or isinstance(measure, UniformCube) else (None, False)
 
 
 @kernel
 def _relative_round_off(single: Floats, double: Floats, ordered: Floats) -> float:
-    """The largest root mean square difference of any output, over its spread.
+    """The largest root mean square difference of any output, over its spread. `double` may have fewer points.
 
     The spread comes from the smaller gaps between the `ordered` values. It is about the standard deviation
     of a normal, and that of one peak where there are several.
     """
-    n, worst = single.shape[1], 0.0
+    n, compared, worst = single.shape[1], double.shape[1], 0.0
     for k in range(len(single)):
         square, narrowest = 0.0, np.inf
-        for i in range(n):
+        for i in range(compared):
             square += (single[k, i] - double[k, i]) ** 2
         for i in range(n - n // 3):
             narrowest = min(narrowest, ordered[k, i + n // 3] - ordered[k, i])
         if not np.isfinite(square):
             return np.inf
         if square > 0:
-            worst = max(worst, (square / n) ** 0.5 / (1.5 * narrowest))
+            worst = max(worst, (square / compared) ** 0.5 / (1.5 * narrowest))
     return worst
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from pushforward.arrays import Floats
 from pushforward.graph.network import Outputs
 from pushforward.jit import kernel, lean_kernel
-from pushforward.results.sampled_errors import UNSEEN_HITS, scalar_average, scalar_root, student_factor
+from pushforward.results.sampled_errors import UNSEEN_HITS, scalar_average, scalar_root, student_factor, units
 from pushforward.results.sampled_marginal import add_counts
 
 # The levels at which a CDF is watched.
@@ -17,6 +17,7 @@ ROUND_OFF = 1e-13
 
 # So many of the first values place those levels.
 _ORDERED = 256
+_MIDDLE = len(LEVELS) // 2
 
 _SUM, _SQUARES, _SOFTMAX, _WINS, _COUNTS = range(5)
 
@@ -31,31 +32,44 @@ class Tally:
         ordered = np.sort(first.reshape(len(first), -1)[:, :_ORDERED])
         self._thresholds = ordered.take((LEVELS * ordered.shape[1]).astype(np.intp), axis=1)
         self._probabilities = outputs.probabilities
+        # Moments are summed in these units, so that their squares neither overflow nor vanish.
+        self._units = np.ones(len(first)) if outputs.probabilities else units(ordered)
         self._sums = np.zeros((most_replicates, outputs.size, _COUNTS + len(LEVELS)))
         self._seen = (0, 0)
 
-    def largest_error(self, values: Floats) -> float:
-        """Count what is new in `values` [outputs, replicates, points]; the largest error in tol's units."""
+    def largest_errors(self, values: Floats) -> tuple[float, float]:
+        """Count what is new in `values` [outputs, replicates, points].
+
+        Returns the largest error of a moment, and that of a probability, in the units of `tol`.
+        """
         _, replicates, points = values.shape
-        sums = self._sums[:replicates]
-        _add(values, *self._seen, self._thresholds, not self._probabilities, sums)
+        sums, origins = self._sums[:replicates], self._thresholds[:, _MIDDLE] / self._units
+        _add(values, *self._seen, self._thresholds, self._units, not self._probabilities, sums)
         self._seen = replicates, points
-        return _largest_error(sums, points, student_factor(replicates), self._thresholds, self._probabilities)
+        return _largest_errors(sums, points, student_factor(replicates), origins, self._probabilities)
 
 
 @kernel
 def _add(
-    values: Floats, replicates: int, points: int, thresholds: Floats, logits: bool, sums: Floats
+    values: Floats,
+    replicates: int,
+    points: int,
+    thresholds: Floats,
+    units: Floats,
+    logits: bool,
+    sums: Floats,
 ) -> None:
     """Add all but the first `points` of the first `replicates`."""
     scores = np.empty(len(values))
     for r in range(values.shape[1]):
         start = points if r < replicates else 0
         for k in range(len(values)):
-            new, origin, total, squares = values[k, r, start:], thresholds[k, len(LEVELS) // 2], 0.0, 0.0
+            new, origin, scale = values[k, r, start:], thresholds[k, _MIDDLE], 1 / units[k]
+            total, squares = 0.0, 0.0
             for i in range(len(new)):
-                total += new[i] - origin
-                squares += (new[i] - origin) ** 2
+                deviation = (new[i] - origin) * scale
+                total += deviation
+                squares += deviation**2
             sums[r, k, _SUM] += total
             sums[r, k, _SQUARES] += squares
             add_counts(new, thresholds[k], sums[r, k, _COUNTS:])
@@ -83,11 +97,11 @@ def _add_classes(scores: Floats, logits: bool, sums: Floats) -> None:
 
 
 @kernel
-def _largest_error(
-    sums: Floats, points: int, factor: float, thresholds: Floats, probabilities: bool
-) -> float:
+def _largest_errors(
+    sums: Floats, points: int, factor: float, origins: Floats, probabilities: bool
+) -> tuple[float, float]:
     """The errors that `SampledDistribution` would state, computed from sums."""
-    replicates, worst = len(sums), 0.0
+    replicates, of_moments, worst = len(sums), 0.0, 0.0
     column, unseen = np.empty(replicates), UNSEEN_HITS / (replicates * points)
     for k in range(sums.shape[1]):
         for r in range(replicates):
@@ -97,12 +111,12 @@ def _largest_error(
             column[r] = sums[r, k, _SQUARES] / points - 2 * mean * column[r] + mean**2
         std, std_error = scalar_root(*scalar_average(column, factor))
         if not math.isfinite(mean_error + std_error):
-            return math.inf
-        noise = std <= ROUND_OFF * abs(thresholds[k, len(LEVELS) // 2] + mean)
+            return math.inf, math.inf
+        noise = std <= ROUND_OFF * abs(origins[k] + mean)
         if not noise:
-            worst = max(worst, max(mean_error, std_error) / (1.0 if probabilities else std))
+            of_moments = max(of_moments, max(mean_error, std_error) / (1.0 if probabilities else std))
         for j in range(_SOFTMAX, _COUNTS if noise else sums.shape[2]):
             for r in range(replicates):
                 column[r] = sums[r, k, j] / points
             worst = max(worst, unseen + math.hypot(unseen, scalar_average(column, factor)[1]))
-    return worst
+    return of_moments, worst

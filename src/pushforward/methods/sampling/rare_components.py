@@ -1,0 +1,98 @@
+"""Separate samples for the rare components of a law whose outputs lie far out.
+
+A sample of n points misses a component of weight below 1 / n, however much of the variance that holds, and its
+replicates then agree on the wrong moments.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from pushforward.arrays import Floats
+from pushforward.graph.network import Network
+from pushforward.laws.base import Law, inside_unit_interval
+from pushforward.laws.stratum import Stratum, slices
+from pushforward.methods.sampling.directions import pilot_points
+from pushforward.methods.sampling.evaluation import body_and_head, checked_outputs
+from pushforward.methods.sampling.schedule import Run
+from pushforward.results.distribution import Distribution
+from pushforward.results.sampled_errors import units
+from pushforward.results.sampled_strata import StratifiedDistribution
+
+# A sample that reaches tol meets a component of this many tolerances a dozen times or more.
+_RARE = 2
+# Components are far from this many standard deviations on, and matter from this many tolerances of variance.
+_FAR, _NEGLIGIBLE = 5, 0.01
+_USUAL_POINTS = 64
+_MOST_SPLITS = 3
+# The errors of the strata's means add to that of the variance, by up to a fifth.
+_MARGIN = 0.8
+
+
+def by_strata(start: Callable[[Law, float], Run], net: Network, law: Law, tol: float) -> Distribution:
+    """The result of the run `start(law, tol)`, or the blend of one for each stratum if the law needs them."""
+    weights, laws = zip(*_strata(net, law, tol, _MOST_SPLITS), strict=True)
+    if len(laws) == 1:
+        return start(law, tol).finish()
+    return StratifiedDistribution([start(part, _MARGIN * tol).finish() for part in laws], np.array(weights))
+
+
+def has_far_components(net: Network, law: Law, tol: float) -> bool:
+    return len(_strata(net, law, tol, 1)) > 1
+
+
+def _strata(net: Network, law: Law, tol: float, splits: int) -> list[tuple[float, Law]]:
+    for variate, cuts in law.cuts().items() if splits else ():
+        if (far := _far_slices(net, law, variate, cuts, tol)).any() and not far.all():
+            halves = Stratum(law, variate, ~far), Stratum(law, variate, far)
+            return [
+                (half.weight * weight, stratum)
+                for half in halves
+                for weight, stratum in _strata(net, half, tol, splits - 1)
+            ]
+    return [(1.0, law)]
+
+
+def _far_slices(net: Network, law: Law, variate: int, cuts: Floats, tol: float) -> NDArray[np.bool_]:
+    """Which slices of a variate are rare, and give outputs far from the usual ones."""
+    starts, widths = slices(cuts)
+    far, rare = np.zeros(len(widths), bool), np.flatnonzero((widths > 0) & (widths < _RARE * tol))
+    if len(rare) == 0:
+        return far
+    z, scores = pilot_points(law.variates, _USUAL_POINTS).T, ndtri(inside_unit_interval(starts + widths / 2))
+    usual = law.from_normal(z)
+    # The probe may cost about a quarter of the smallest sample.
+    budget = int(max(128, min(3 / tol, 2**14)))
+    if 2 * len(rare) > budget:
+        inputs = _draws(law, z[:1], variate, scores[rare])
+        rare = rare[np.argsort(-_squared_distances(inputs, usual, widths[rare]))[: budget // 2]]
+    # Probabilities span many orders of magnitude even within a component, but their logits do not.
+    watched = body_and_head(net)[0] if net.outputs.probabilities else net
+    x = _draws(law, z[: min(16, budget // len(rare))], variate, scores[rare])
+    y = checked_outputs(watched, np.concatenate([usual, *x])).T
+    squares = _squared_distances(y[len(z) :].reshape(*x.shape[:2], -1), y[: len(z)], widths[rare])
+    outlying = squares > _FAR**2
+    far[rare[outlying]] = widths[rare[outlying]] @ squares[outlying] > _NEGLIGIBLE * tol
+    return far
+
+
+def _draws(law: Law, z: Floats, variate: int, scores: Floats) -> Floats:
+    """The inputs [scores, n, size] at variates z [n, variates], with one of them set to each of `scores`."""
+    forced = np.tile(z, (len(scores), 1))
+    forced[:, variate] = scores.repeat(len(z))
+    return law.from_normal(forced).reshape(len(scores), len(z), -1)
+
+
+def _squared_distances(draws: Floats, usual: Floats, weights: Floats) -> Floats:
+    """How many variances each slice's `draws` [slices, n, k] lie from the `usual` ones [m, k], in its worst column.
+
+    The variance is that of the whole law, to which the slices add by their `weights`.
+    """
+    centre = np.median(usual, axis=0)
+    sizes = units(np.concatenate([usual, *draws]).T)
+    squares = (((draws - centre) / sizes) ** 2).mean(axis=1)
+    # One of the usual draws may itself be from a far slice, so their largest is left out.
+    variances = np.sort(((usual - centre) / sizes) ** 2, axis=0)[:-1].mean(axis=0) + weights @ squares
+    return (squares / np.maximum(variances, 1e-26)).max(axis=1)
