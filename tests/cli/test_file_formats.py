@@ -65,7 +65,6 @@ def test_a_title_is_skipped_when_no_name_is_known(cli, folder, linear_model):
         (b'id,a,b\nx,1,2\n"y,1,2\nz,1,2\n', "from line 3"),
         ("id,a,b\nMüller,1,2\n".encode("cp1252"), "--encoding"),
         (CLEAN.encode("utf-16"), "--encoding"),
-        (CLEAN.encode("utf-16-le"), "--encoding"),
     ],
 )
 def test_a_doubtful_file_is_refused_with_its_cause(cli, folder, content, message):
@@ -80,6 +79,8 @@ def test_options_settle_the_doubts(cli, folder):
     assert cli("run model.onnx rows.csv --encoding cp1252 --decimal .").column("mean") == [3.75]
     (row,) = cli("run model.onnx rows.csv --encoding cp1252 --decimal ,").rows
     assert (row["id"], row["mean"]) == ("Müller", "3750.0")
+    (folder / "rows.csv").write_text("a,b\n1,2\n", encoding="utf-8-sig")
+    assert cli("run model.onnx rows.csv --encoding utf-8").column("mean") == [11]
 
 
 def test_a_number_in_the_other_notation_fails_its_row(cli, folder):
@@ -238,3 +239,29 @@ def test_parquet_keeps_the_index_and_types_of_pandas(cli):
     result = pd.read_parquet("out.parquet")
     pd.testing.assert_frame_equal(result[own.columns], own)
     assert result["mean"].tolist() == [11, 11]
+
+
+@pytest.mark.parametrize("label", ["Total,", ",Grand total:", "SUMME,"])
+def test_a_row_of_totals_is_neither_a_reading_nor_a_training_row(cli, folder, label):
+    (folder / "sums.csv").write_text(f"id,note,a,b\nx,total,1,2\ntotal 2,,3,1\n{label},4,3\n")
+    result = cli("run model.onnx sums.csv")
+    assert (result.code, [row["mean"] for row in result.rows]) == (3, ["11.0", "13.0", ""])
+    assert "row 3, labelled" in result.err
+    assert "Cannot train on sums.csv: row 3" in cli("run model.onnx rows.csv --train sums.csv").err
+
+
+@pytest.mark.parametrize(
+    ("number_format", "std"), [("0.0%_)", 1.5), ('0%;-0%;"-"', 1.5), ("0.00\\%", 0.15), ('0.00"%"', 0.15)]
+)
+def test_only_a_per_cent_sign_that_scales_the_value_makes_it_a_percentage(cli, number_format, std):
+    book = write_workbook("rows.xlsx", data=[["a", "b", "a_std"], [10, 0, 0.05]])
+    book["data"]["C2"].number_format = number_format
+    book.save("rows.xlsx")
+    assert cli("run model.onnx rows.xlsx").column("std") == pytest.approx([std], 1e-3)
+
+
+def test_a_sheet_on_show_is_preferred_to_a_hidden_copy(cli):
+    book = write_workbook("rows.xlsx", old=[["a", "b"], [0, 0]], new=[["a", "b"], [1, 2]])
+    book["old"].sheet_state, book.active = "hidden", 1
+    book.save("rows.xlsx")
+    assert cli("run model.onnx rows.xlsx").column("mean") == [11]

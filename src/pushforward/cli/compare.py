@@ -53,7 +53,7 @@ def compare(
             rich_help_panel=FILES,
         ),
     ] = None,
-    encoding: shared.Encoding = "utf-8",
+    encoding: shared.Encoding = "utf-8-sig",
     decimal: shared.DecimalMark = None,
     sheet: shared.Sheet = None,
     features: shared.FeatureNames = None,

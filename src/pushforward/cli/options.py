@@ -86,7 +86,12 @@ AllowPickle = Annotated[
 
 Encoding = Annotated[
     str,
-    Option(metavar="NAME", help="That of CSV and TSV input, such as cp1252.", rich_help_panel=FILES),
+    Option(
+        metavar="NAME",
+        help="That of CSV and TSV input, such as cp1252. By default UTF-8.",
+        show_default=False,
+        rich_help_panel=FILES,
+    ),
 ]
 DecimalMark = Annotated[
     str | None,

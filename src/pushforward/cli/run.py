@@ -62,7 +62,7 @@ def run(
     report: Annotated[
         Path | None, Option(metavar="HTML", help="Also write a one-page report.", rich_help_panel=FILES)
     ] = None,
-    encoding: shared.Encoding = "utf-8",
+    encoding: shared.Encoding = "utf-8-sig",
     decimal: shared.DecimalMark = None,
     sheet: shared.Sheet = None,
     features: shared.FeatureNames = None,

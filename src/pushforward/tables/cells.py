@@ -7,12 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from pushforward.errors import TableError
 from pushforward.tables.names import folded, listed
+
+Row: TypeAlias = Sequence[Any]
 
 _BLANKS = frozenset(
     (
@@ -47,6 +49,10 @@ _GROUPED = {
 }
 # A thousand and some, or one and a bit.
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_TOTAL = re.compile(
+    r"\s*((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|итого|合計|合计)\s*:?\s*",
+    re.IGNORECASE,
+)
 # This many cells that show the decimal mark settle it.
 _ENOUGH_EVIDENCE = 1000
 
@@ -119,6 +125,11 @@ def is_number(text: str) -> bool:
 
 def is_empty(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def is_total(cell: Any) -> bool:
+    """Whether the cell labels a row that sums others."""
+    return isinstance(cell, str) and _TOTAL.fullmatch(cell) is not None
 
 
 def infer_notation(cells: Iterable[tuple[int, Any]], commas_are_usual: bool) -> Notation:

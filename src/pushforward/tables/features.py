@@ -11,9 +11,9 @@ from pushforward.arrays import Floats
 from pushforward.errors import TableError
 from pushforward.graph import ops
 from pushforward.graph.network import Network
-from pushforward.tables.cells import Labels, Notation
+from pushforward.tables.cells import Labels, Notation, Row, is_empty, is_total
 from pushforward.tables.names import Names, folded, listed, suggestion
-from pushforward.tables.reading import Dialect, Row, Table, open_table
+from pushforward.tables.reading import Dialect, Table, open_table
 from pushforward.tables.spec import Spec
 
 STD_SUFFIX = "_std"
@@ -42,6 +42,7 @@ class Features:
 
     def read(self, row: Row, notation: Notation) -> list[float]:
         """One row's values, NaN where a cell is blank."""
+        self._refuse_total(row)
         values = [0.0] * len(self.names)
         for k, column in self.columns.items():
             if k in self.ignored:
@@ -58,6 +59,15 @@ class Features:
                 raise TableError(f"column {self.names[k]!r}: {cause}") from None
             values[k] = value
         return values
+
+    def _refuse_total(self, row: Row) -> None:
+        for column, cell in enumerate(row):
+            if is_total(cell) and column not in map(self.columns.get, self.labels):
+                raise TableError(
+                    f"labelled {cell.strip()!r}: it seems to sum other rows; delete it, or rename it if it is a reading"
+                )
+            if not is_empty(cell):
+                return
 
 
 def feature_names(net: Network, spec: Spec) -> tuple[str, ...] | None:

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Sequence
 from pushforward.errors import TableError
 
 _MOST_LISTED = 40
+_INVISIBLE = dict.fromkeys(map(ord, "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}\N{SOFT HYPHEN}"))
 
 
 def folded(name: object) -> str:
-    """What is left of a name when letter case, and spaces against underscores, do not count."""
-    text = unicodedata.normalize("NFKC", str(name)).casefold()
+    """What is left of a name when case, invisible characters, and spaces against underscores do not count."""
+    text = unicodedata.normalize("NFKC", str(name)).casefold().translate(_INVISIBLE)
     return "_".join(text.replace("_", " ").split())
 
 

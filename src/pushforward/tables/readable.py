@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 from itertools import pairwise
 
+from pushforward.tables.cells import Row
 from pushforward.tables.job import Job
 from pushforward.tables.questions import NEGLIGIBLE
-from pushforward.tables.reading import Row
 
 _TAIL_ERRORS = ("p_above_error", "p_below_error")
 _LABEL_COLUMNS = 2
@@ -41,7 +41,8 @@ def rounded(job: Job, answer: Row) -> list[str]:
         elif kind == "share":
             texts.append(f"{value:.0%}")
         else:
-            texts.append(f"{value:.1g}" if "error" in name.split("_") else f"{value:.3g}")
+            is_error = kind == "error" or name.startswith(_TAIL_ERRORS)
+            texts.append(f"{value:.1g}" if is_error else f"{value:.3g}")
     return texts
 
 

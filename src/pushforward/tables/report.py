@@ -19,11 +19,11 @@ from pushforward import __version__
 from pushforward.arrays import Floats
 from pushforward.errors import ConvergenceWarning
 from pushforward.results.plots import plot_shares
+from pushforward.tables.cells import Row
 from pushforward.tables.job import Job
 from pushforward.tables.noise import Source
 from pushforward.tables.questions import Classification, Regression, output_names
 from pushforward.tables.readable import label_columns, labels, rounded
-from pushforward.tables.reading import Row
 from pushforward.tables.spec import Spread
 from pushforward.tables.summary import tally
 from pushforward.tables.writing import Answered

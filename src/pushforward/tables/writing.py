@@ -17,9 +17,9 @@ from typing import IO, Any
 import pyarrow as pa
 
 from pushforward.errors import TableError
-from pushforward.tables.cells import Percentage, is_number
+from pushforward.tables.cells import Percentage, Row, is_number
 from pushforward.tables.job import Job
-from pushforward.tables.reading import FORMATS, Format, Row, Table
+from pushforward.tables.reading import FORMATS, Format, Table
 
 _XLSX_ROWS, _XLSX_COLUMNS, _XLSX_CHARACTERS = 2**20 - 1, 2**14, 2**15 - 1
 _PARQUET_GROUP_CELLS = 2**19
