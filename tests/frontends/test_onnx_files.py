@@ -193,6 +193,8 @@ def test_a_file_that_is_not_a_model(tmp_path, content):
         (model("float[N, 2] x", "r = RandomNormalLike(x) y = Add(x, r)"), "different outputs"),
         (model("float[N, 2] x", "y = Unheard(x)"), "Unheard"),
         (model("float[N, 100000, 100000] x", "y = Relu(x)"), "past the limit"),
+        (model("float[N, 1000000, 60] x", "y = Relu(x)"), "past the limit"),
+        (model("float[1000000, 60] x", "y = Relu(x)"), "past the limit"),
         (model("float[100000000000, 2] x", "y = Relu(x)"), "past the limit"),
         (model("float[N, 1] x", "y = Expand(x, s)", s=[10**6, 10**6]), "past the limit"),
         (model("float[N, 1] x", "c = ConstantOfShape(s) y = Add(x, c)", s=[10**6, 10**6]), "past the limit"),

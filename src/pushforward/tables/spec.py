@@ -2,6 +2,7 @@
 
 import math
 import tomllib
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -20,6 +21,7 @@ LAWS = ("normal", "uniform", "triangular", "lognormal")
 HALF_WIDTHS = {"uniform": math.sqrt(3), "triangular": math.sqrt(6)}
 
 _KEYS = ("version", "features", "classes", "regression", "coverage", "columns", "correlations", "limits")
+_MOST_CORRELATED = 1000
 
 # One limit for every output, or a limit for each output that is named.
 Limit: TypeAlias = float | Mapping[str, float]
@@ -141,14 +143,16 @@ def _names(value: Any, where: str) -> tuple[str, ...]:
     if not isinstance(value, list | tuple) or not value or not all(isinstance(v, str | int) for v in value):
         raise TableError(f'{where} must be a list of names, such as ["a", "b"]; got {value!r}.')
     names = tuple(str(name) for name in value)
-    if len(set(names)) < len(names):
-        raise TableError(f"{where} repeats {listed(sorted({n for n in names if names.count(n) > 1}))}.")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise TableError(f"{where} repeats {listed(repeated)}.")
     return names
 
 
 def _spec(keys: Mapping[str, Any]) -> Spec:
     version = keys.get("version", VERSION)
-    if type(version) is not int or version != VERSION:
+    if type(version) is not int:
+        raise TableError(f"version must be a whole number, as in version = {VERSION}; got {version!r}.")
+    if version != VERSION:
         raise TableError(f"version is {version!r}, but this release of pushforward reads version {VERSION}.")
     _table(keys, "the top level", _KEYS)
     if "version" not in keys:
@@ -167,7 +171,12 @@ def _spec(keys: Mapping[str, Any]) -> Spec:
 
 
 def _uncertainty(entry: Any, where: str) -> Uncertainty:
-    _table(entry, where, ("law", "std", "half_width"))
+    keys = ("std", "half_width", "law")
+    for key, value in entry.items() if isinstance(entry, Mapping) else ():
+        if key not in keys and isinstance(value, Mapping) and not value.keys().isdisjoint(keys):
+            name = f"{where.removeprefix('columns.')}.{key}"
+            raise TableError(f'A name with a dot in it needs quotation marks: write "{name}" in columns.')
+    _table(entry, where, keys)
     law = entry.get("law", "normal")
     if law not in LAWS:
         raise TableError(f"{where}.law is {law!r}, which is unknown. {suggestion(str(law), LAWS)}")
@@ -186,6 +195,8 @@ def _correlation(entry: Any, where: str) -> Correlation:
     size = len(columns)
     if size < 2 or ("value" in entry) == ("matrix" in entry):
         raise TableError(f"{where} needs two or more columns, and either a value or a matrix.")
+    if size > _MOST_CORRELATED:
+        raise TableError(f"{where} has {size:,} columns, past the limit of {_MOST_CORRELATED:,}.")
     if "value" in entry:
         rows = np.where(np.eye(size), 1.0, _number(entry["value"], f"{where}.value")).tolist()
     else:

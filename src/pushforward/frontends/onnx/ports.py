@@ -12,6 +12,9 @@ from pushforward.frontends.tracing.tracer import check_size
 
 Declared = tuple[int | None, ...]
 
+# A longer leading axis belongs to the row.
+_LARGEST_BATCH = 2**16
+
 
 @dataclass(frozen=True)
 class Port:
@@ -98,7 +101,8 @@ def _port(value: ValueInfoProto, input_shape: Shape | None, example_shape: Shape
             "Pass input_shape=..., the shape of one row, or export the model with those axes fixed."
         )
     check_size((batch or 1, *shape), f"The input {value.name!r}")
-    return Port(value.name, tensor.elem_type, shape, batch)
+    port = Port(value.name, tensor.elem_type, shape, batch)
+    return port.without_batch() if (batch or 0) > _LARGEST_BATCH else port
 
 
 def _fits(shape: Shape, declared: Declared) -> bool:

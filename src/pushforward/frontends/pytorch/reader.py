@@ -17,7 +17,7 @@ from pushforward.errors import ModelError
 from pushforward.frontends.pytorch.walk import trace
 from pushforward.frontends.runtime import InBatches, Run, Trial, checked_graph, foreign_network, try_out
 from pushforward.frontends.tracing.constants import found_in
-from pushforward.frontends.tracing.tracer import NoRuleError, Traced, check_size
+from pushforward.frontends.tracing.tracer import MAX_INPUTS, NoRuleError, Traced, check_size
 from pushforward.graph.network import Network
 from pushforward.graph.passes import classifier_head, ends_in_probabilities, prune
 
@@ -152,7 +152,7 @@ def _likely_shapes(module: nn.Module, input_shape: Shape | None, example_shape: 
 
 
 def _first_trial(run: Run, shapes: list[Shape]) -> Trial:
-    check_size(shapes[0], "The input")
+    check_size(shapes[0], "The input", MAX_INPUTS)
     for shape in shapes[:-1]:
         with contextlib.suppress(ModelError):
             return try_out(run, shape, {})

@@ -24,6 +24,8 @@ from pushforward.graph.network import Network, Node, Outputs
 from pushforward.graph.passes import ends_in_probabilities, prune, unread_inputs, with_unread_inputs
 
 MAX_ENTRIES = 2**26
+# Trying a model out takes some hundreds of bytes for each entry of a row, whatever the size of its file.
+MAX_INPUTS = 2**23
 
 
 class NoRuleError(Exception):
@@ -83,10 +85,10 @@ class Traced:
 Value: TypeAlias = Traced | Constant
 
 
-def check_size(shape: Sequence[int], what: str) -> None:
-    if math.prod(max(length, 1) for length in shape) > MAX_ENTRIES:
+def check_size(shape: Sequence[int], what: str, limit: int = MAX_ENTRIES) -> None:
+    if math.prod(max(length, 1) for length in shape) > limit:
         raise ModelError(
-            f"{what} has shape {tuple(shape)}, past the limit of {MAX_ENTRIES:,} entries in one tensor. "
+            f"{what} has shape {tuple(shape)}, past the limit of {limit:,} entries. "
             "Check the model's shapes, or use a smaller input."
         )
 
@@ -108,7 +110,7 @@ class Tracer:
     """
 
     def __init__(self, input_shape: Shape) -> None:
-        check_size(input_shape, "The input")
+        check_size(input_shape, "The input", MAX_INPUTS)
         self.builder = GraphBuilder(input_shape)
         self.nodes = self.builder.nodes
         self.input = Traced(self, 0, input_shape)

@@ -1,14 +1,7 @@
-"""Any file either loads or is refused with our own error, within a cap on time and memory."""
+"""Damaged ONNX files."""
 
 import contextlib
-import os
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 
-import pytest
-from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from onnx import ModelProto, numpy_helper
 
@@ -18,12 +11,12 @@ from pushforward.frontends.onnx.rules import RULES
 from tests.frontends.graphs import model, perceptron
 from tests.frontends.test_onnx_ops import FORMS, WEIGHTS
 
-EXAMPLES = int(os.environ.get("PUSHFORWARD_FUZZ_EXAMPLES", "250"))
-SECONDS = 120 + EXAMPLES // 10
-EXTRA_BYTES = 3 * 2**30
-
 NUMBERS = st.integers(-3, 9) | st.sampled_from([10**3, 10**6, 2**31, 2**62, -(2**62)])
 OPS = st.sampled_from([*RULES, "Shape", "Constant", "ConstantOfShape", "Range", "Sin", "If", "ZipMap"])
+PARTS = st.sampled_from(
+    ["op", "wiring", "attribute", "input", "setting", "weight", "external", "opset", "type"]
+)
+PLACES = st.sampled_from(["weights", "", ".", "absent", "../weights", "model.onnx", "a\0b", "x" * 300])
 
 
 def with_used_weights(body, opset):
@@ -38,7 +31,7 @@ def mutate(draw, source):
     graph = source.graph
     node = draw(st.sampled_from(graph.node))
     names = ["", "x", "y", *(t.name for t in graph.initializer), *(n.output[0] for n in graph.node)]
-    match draw(st.sampled_from(["op", "wiring", "attribute", "input", "setting", "weight", "opset", "type"])):
+    match draw(PARTS):
         case "op":
             node.op_type = draw(OPS)
         case "wiring":
@@ -59,6 +52,12 @@ def mutate(draw, source):
                 tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
         case "weight" if graph.initializer:
             draw(st.sampled_from(graph.initializer)).dims[:] = draw(st.lists(NUMBERS, min_size=1, max_size=4))
+        case "external" if graph.initializer:
+            tensor = draw(st.sampled_from(graph.initializer))
+            tensor.data_location = tensor.EXTERNAL
+            tensor.external_data.add(key="location", value=draw(PLACES))
+            for key in draw(st.sets(st.sampled_from(["offset", "length"]))):
+                tensor.external_data.add(key=key, value=str(draw(NUMBERS)))
         case "opset":
             source.opset_import[0].version = draw(st.integers(0, 30))
         case "type":
@@ -78,33 +77,12 @@ def files(draw):
     return source.SerializeToString()
 
 
-@settings(max_examples=EXAMPLES, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
-@given(content=files())
-def loads_or_is_refused(path, content):
-    path.write_bytes(content)
+def loads_or_is_refused(folder, content):
+    (folder / "weights").write_bytes(bytes(48))
+    (folder / "model.onnx").write_bytes(content)
     try:
-        net = load(path)
+        net = load(folder / "model.onnx")
     except PushforwardError:
-        return
+        return False
     assert net([[0.0] * net.input_size]).shape == (1, net.outputs.size)
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="caps memory with an address-space limit")
-def test_damaged_models_load_or_are_refused():
-    # A process of its own takes the caps, and shows a crash in native code as a failure.
-    command = [sys.executable, "-X", "faulthandler", "-m", "tests.frontends.test_onnx_fuzzing"]
-    root = Path(__file__).parents[2]
-    done = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=SECONDS)
-    assert done.returncode == 0, done.stderr[-5000:]
-
-
-if __name__ == "__main__":
-    import resource
-
-    import torch
-
-    torch.set_num_threads(1)
-    in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-    resource.setrlimit(resource.RLIMIT_AS, (in_use + EXTRA_BYTES,) * 2)
-    with tempfile.TemporaryDirectory() as folder:
-        loads_or_is_refused(Path(folder) / "model.onnx")
+    return True
