@@ -2,9 +2,12 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+
+from tests.frontends.graphs import model
 
 
 def test_help_imports_nothing_heavy():
@@ -40,6 +43,14 @@ def test_inspect_names_inputs_classes_and_what_limits_the_methods(cli, linear_mo
     assert "classification into 'cat', 'dog'" in cli("inspect model.onnx").out
     linear_model("model.onnx", np.eye(2), then="Sin")
     assert "sampling only" in cli("inspect model.onnx").out
+
+
+@pytest.mark.parametrize("method", ["plt", "lines"])
+def test_inspect_rules_out_only_methods_that_refuse_the_model(cli, method):
+    onnx.save(model("float[N, 2] x", "y = Mul(x, x)"), "square.onnx")
+    ruled_out = method in cli("inspect square.onnx").out.partition("all but")[2].splitlines()[0]
+    result = cli(f"run square.onnx rows.csv --features a,b --std a=1 --tol 0.1 --method {method}")
+    assert result.code == (1 if ruled_out else 0)
 
 
 def test_compare_shows_linearization_failing_at_a_kink(cli, folder, linear_model):

@@ -59,6 +59,7 @@ def test_a_title_is_skipped_when_no_name_is_known(cli, folder, linear_model):
     [
         (b"", "is empty"),
         (b"1,2\n3,4\n", "Add a first row that names the columns"),
+        (b"1,NA\n3,4\n", "Add a first row that names the columns"),
         (b"a;b\n1,250;2\n", "Row 1 has '1,250'"),
         (b"a;b\n1.250;2\n", "--decimal"),
         (b"a,b,A\n1,2,3\n".replace(b"a,", b"A,"), "could be column 1 and 3"),

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from scipy.special import expit, softmax
 
 from pushforward.errors import ModelError, UnsupportedError
-from pushforward.frontends.load import load
+from pushforward.frontends.load import load, load_for
 from tests.frontends.graphs import assert_as_in_runtime, model, perceptron, session
 from tests.frontends.modules import kinds
 
@@ -69,9 +69,9 @@ def test_free_axes_need_a_shape():
         load(source)
     with pytest.raises(ModelError, match="does not fit"):
         load(source, input_shape=(3, 4, 4))
-    assert load(source, input_shape=(2, 4, 5), example_shape=(2, 9, 9)).input_shape == (2, 4, 5)
-    assert load(source, example_shape=(2, 3, 3)).input_shape == (2, 3, 3)
-    assert load(perceptron(), example_shape=(7,)).input_shape == (3,)
+    assert load_for(source, (2, 9, 9), input_shape=(2, 4, 5)).input_shape == (2, 4, 5)
+    assert load_for(source, (2, 3, 3)).input_shape == (2, 3, 3)
+    assert load_for(perceptron(), (7,)).input_shape == (3,)
 
 
 @pytest.mark.parametrize("batch", ["N", "1"])

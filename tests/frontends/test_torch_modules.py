@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.utils import parametrizations
 
 from pushforward.errors import ArgumentError, ModelError
-from pushforward.frontends.load import load
+from pushforward.frontends.load import load, load_for
 from tests.frontends.modules import ZOO, Function, kinds, resnet, side_by_side, trained
 
 
@@ -106,7 +106,7 @@ def test_a_module_in_training_mode_is_read_as_in_evaluation_and_left_unchanged()
     module = nn.Sequential(nn.ReLU(inplace=True), resnet(), nn.Dropout()).train()
     module[1].parts[0].eval()
     state, modes = copy.deepcopy(module.state_dict()), [part.training for part in module.modules()]
-    net = load(module, example_shape=(2, 9, 8))
+    net = load_for(module, (2, 9, 8))
     x = rows((2, 9, 8))
     net.forward(x)
     assert torch.equal(x, rows((2, 9, 8)))
@@ -164,7 +164,7 @@ def with_nan():
     ("make", "options", "message"),
     [
         (resnet, {}, "input_shape"),
-        (resnet, {"example_shape": (144,)}, "input_shape"),
+        (resnet, {"input_shape": (144,)}, "input_shape"),
         (mlp, {"input_shape": (4,)}, r"shape \(1, 4\)"),
         (mlp, {"input_shape": (10**6, 10**6)}, "past the limit"),
         (with_nan, {}, "'3.bias' hold NaN"),

@@ -57,7 +57,7 @@ def _methods(net: "Network") -> str:
     )
     if piecewise_linear and can_lower(net):
         return "all; piecewise linear, so plt is exact for up to three uncertain inputs"
-    return "all; not piecewise linear, so plt approximates it" if can_lower(net) else "all but plt and lines"
+    return "all; not piecewise linear, so plt approximates it" if can_lower(net) else "all but plt"
 
 
 def _kind(node: "Node") -> str:

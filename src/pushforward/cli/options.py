@@ -125,17 +125,13 @@ Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same ans
 def load_model(
     path: Path, input_shape: str | None, allow_pickle: bool, features: Sequence[str] | None = None
 ) -> "Network":
-    from pushforward.frontends.load import load
+    from pushforward.frontends.load import load_for
 
     sizes = split_list(input_shape)
     if sizes and not all(size.isdecimal() for size in sizes):
         raise ArgumentError(f"--input-shape takes whole numbers, such as 1,28,28; got {input_shape!r}.")
-    return load(
-        path,
-        input_shape=tuple(map(int, sizes)) if sizes else None,
-        allow_pickle=allow_pickle,
-        example_shape=(len(features),) if features else None,
-    )
+    example_shape = (len(features),) if features else None
+    return load_for(path, example_shape, tuple(map(int, sizes)) if sizes else None, allow_pickle)
 
 
 def split_list(text: str | None) -> list[str] | None:

@@ -42,13 +42,24 @@ def load(
     """
     if output not in (None, "logits"):
         raise ArgumentError(f"output must be None or 'logits'; got {output!r}.")
+    net = load_for(source, example_shape, input_shape, allow_pickle)
+    return _logits(net) if output == "logits" else net
+
+
+def load_for(
+    source: Any,
+    example_shape: Shape | None,
+    input_shape: Sequence[int] | int | None = None,
+    allow_pickle: bool = False,
+) -> Network:
+    """As `load`, for rows like an example: its shape serves only if the source needs one and none is given."""
     shape = None if input_shape is None else _checked_shape(input_shape)
     if isinstance(source, str | os.PathLike):
         source = _opened(Path(source), allow_pickle)
     net = source if isinstance(source, Network) else _read(source, shape, example_shape)
     if shape is not None and torch.Size(shape).numel() != net.input_size:
         raise ArgumentError(f"input_shape is {shape}, but the model takes rows of shape {net.input_shape}.")
-    return _logits(net) if output == "logits" else net
+    return net
 
 
 def _checked_shape(given: Any) -> Shape:

@@ -127,6 +127,11 @@ def is_empty(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
+def is_blank(text: str) -> bool:
+    """Whether the text is a way to write that a value is missing."""
+    return _tidy(text) in _BLANKS
+
+
 def is_total(cell: Any) -> bool:
     """Whether the cell labels a row that sums others."""
     return isinstance(cell, str) and _TOTAL.fullmatch(cell) is not None
@@ -188,7 +193,7 @@ class Labels:
             return math.nan
         elif (code := self._exact.get(str(cell), self._loose.get(folded(cell)))) is not None:
             return code
-        elif _tidy(str(cell)) in _BLANKS:
+        elif is_blank(str(cell)):
             return math.nan
         raise TableError(f"{str(cell)!r} is not one of the model's categories, {listed(self._labels)}")
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import TypeAlias
 
 from pushforward.errors import TableError
-from pushforward.tables.cells import Row, is_empty, is_number
+from pushforward.tables.cells import Row, is_blank, is_empty, is_number
 from pushforward.tables.names import folded
 
 # Starts a pass over the rows.
@@ -66,7 +66,8 @@ def _is_data(header: Sequence[str], wanted: set[str]) -> bool:
     names = [name.strip() for name in header if name.strip()]
     # pandas names the columns of an array 0, 1, 2 and so on.
     numbered = names == [str(k) for k in range(len(names))]
-    return all(map(is_number, names)) and not numbered and not wanted & set(names)
+    are_readings = any(map(is_number, names)) and all(is_number(name) or is_blank(name) for name in names)
+    return are_readings and not numbered and not wanted & set(names)
 
 
 def _extent(row: Row) -> int:
