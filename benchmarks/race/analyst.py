@@ -1,10 +1,14 @@
 """The analyst's job: class probabilities for rows in which half the cells are blank.
 
-A scaler and a 32-32 perceptron are fitted to ten columns of the breast cancer data. The reference is the
-pipeline's own answer for the complete row, so it has no noise, and no method can reach it: the error is mostly
-that of the model of the blanks. Each seed blanks other cells. Times include the fitting of that model.
+A scaler and a 32-32 perceptron are fitted to ten columns of the breast cancer data. Each seed blanks other
+cells, and times include fitting the model of the blanks. There are two references:
+
+- The pipeline's answer for the complete row. No tool can reach it: that error is mostly its model's.
+- The limit of each tool's own model of the blanks, by many SciPy Sobol points through the pipeline. That error
+  is the computation's alone.
 """
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -14,9 +18,12 @@ from sklearn.datasets import load_breast_cancer, make_classification
 from sklearn.model_selection import train_test_split
 
 import pushforward as pf
+from benchmarks.checkpoints import Record, resume
 from benchmarks.race import peers
-from benchmarks.race.track import OURS, Entrant, Race
+from benchmarks.race.track import OURS, SEEDS, Entrant, Race, root_mean_square
 from benchmarks.tabular import Task
+from benchmarks.torch_models import REFERENCE_SEEDS
+from pushforward.tables.missing import fit_blanks
 
 _COLUMNS = 10
 
@@ -54,10 +61,13 @@ def by_mean_imputation(job: Classifier, _effort: None, seed: int) -> np.ndarray:
     return job.model(np.where(np.isnan(rows), job.train.mean(axis=0), rows))[:, 0]
 
 
-def by_sobol_loop(job: Classifier, points: int, seed: int) -> np.ndarray:
+def by_sobol_loop(job: Classifier, points: int, seed: int, scramble: int = 0) -> np.ndarray:
     """One normal law of the training rows, conditioned by hand."""
     mean, precision = job.train.mean(axis=0), np.linalg.inv(np.cov(job.train.T))
-    z, draws = peers.sobol_normals(_COLUMNS, points, seed), job.blanked(seed)[:, None].repeat(points, axis=1)
+    z, draws = (
+        peers.sobol_normals(_COLUMNS, points, seed + scramble),
+        job.blanked(seed)[:, None].repeat(points, axis=1),
+    )
     for x in draws:
         blank = np.isnan(x[0])
         cov = np.linalg.inv(precision[blank][:, blank])
@@ -86,14 +96,46 @@ def by_punpy(job: Classifier, points: int, seed: int) -> np.ndarray:
     return peers.punpy_outputs(job.model, centres, std, points, seed).mean(axis=(1, 2))
 
 
-def races(_folder: Path, quick: bool) -> list[Race]:
+def by_sampling_our_laws(job: Classifier, points: int, seed: int, scramble: int) -> np.ndarray:
+    """The laws of our model of the blanks, but none of our sampling."""
+    laws = map(fit_blanks(job.train, job.names, seed=seed).law, job.blanked(seed))
+    z = peers.sobol_normals(_COLUMNS + 1, points, seed + scramble)
+    return np.array([job.model(law.from_normal(z[:, : law.variates])).mean() for law in laws])
+
+
+def limits(answer: Callable[..., np.ndarray], job: Classifier, points: int, seeds: int) -> Record:
+    """What `answer` tends to for each seed's rows, and the noise in that."""
+    runs = np.array([[answer(job, points, seed, k) for seed in range(seeds)] for k in REFERENCE_SEEDS])
+    return {"limits": runs.mean(axis=0), "noise": root_mean_square(runs.std(axis=0)) / np.sqrt(len(runs) - 1)}
+
+
+def less_limit(run: Callable[..., np.ndarray], found: Record, effort: float, seed: int) -> np.ndarray:
+    return run(effort, seed) - found["limits"][seed]
+
+
+def races(folder: Path, quick: bool) -> list[Race]:
     job, sizes = Classifier(quick), (16, 64, 256, 1024)
-    complete = job.model(job.test)[:, 0]
+    ours, loop, openturns = (partial(run, job) for run in (by_pushforward, by_sobol_loop, by_openturns))
+    complete, settings = job.model(job.test)[:, 0], (2**6, 1) if quick else (2**14, SEEDS)
     entrants = [
-        Entrant(OURS, partial(by_pushforward, job), (0.1, 0.01)),
-        Entrant("Sobol loop", partial(by_sobol_loop, job), sizes),
-        Entrant("OpenTURNS", partial(by_openturns, job), sizes, "openturns"),
+        Entrant(OURS, ours, (0.1, 0.01)),
+        Entrant("Sobol loop", loop, sizes),
+        Entrant("OpenTURNS", openturns, sizes, "openturns"),
         Entrant("punpy", partial(by_punpy, job), sizes, "punpy"),
         Entrant("Mean imputation", partial(by_mean_imputation, job)),
     ]
-    return [Race("Blank cells", "Error against the complete row", entrants, lambda p: p - complete, 0)]
+    mixture, normal = (
+        resume(folder, f"blanks-{name}-reference", settings, partial(limits, answer, job, *settings))
+        for name, answer in (("mixture", by_sampling_our_laws), ("normal", by_sobol_loop))
+    )
+    sizes = (64, 256, 1024, 4096, 16384)
+    converging = [
+        Entrant(OURS, partial(less_limit, ours, mixture), (0.1, 0.01, 0.003, 0.001, 0.0003)),
+        Entrant("Sobol loop", partial(less_limit, loop, normal), sizes),
+        Entrant("OpenTURNS", partial(less_limit, openturns, normal), sizes, "openturns"),
+    ]
+    noise = float(max(mixture["noise"], normal["noise"]))
+    return [
+        Race("Blank cells", "Error against the complete row", entrants, lambda p: p - complete, 0),
+        Race("Blank cells, computation alone", "Error against its own limit", converging, np.asarray, noise),
+    ]

@@ -56,7 +56,7 @@ class Surrogate:
             nn.Linear(10, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 1)
         )
         fit(self.module, x, y[:, None], 20 if quick else 200)
-        self.rows = x[: 2 if quick else 30].double().numpy()
+        self.rows = x[: 2 if quick else 100].double().numpy()
         file = to_onnx(self.module, x[:1])
         self.model, self.net = (
             peers.onnx_model(one_thread_session(file), 2048),
@@ -151,7 +151,7 @@ def races(folder: Path, quick: bool) -> list[Race]:
     surrogate, points, sizes = Surrogate(quick), 2 ** (11 if quick else 17), (256, 1024, 4096, 16384, 65536)
     found = resume(folder, "intervals-reference", points, partial(reference, surrogate, points))
     entrants = [
-        Entrant(OURS, partial(by_pushforward, surrogate), (0.03, 0.01, 0.003, 0.001)),
+        Entrant(OURS, partial(by_pushforward, surrogate), (0.1, 0.03, 0.01, 0.003, 0.001)),
         Entrant("Sobol loop", partial(by_sobol_loop, surrogate), sizes),
         Entrant("Sobol loop, shared points", partial(by_shared_points, surrogate), sizes),
         Entrant("OpenTURNS", partial(by_openturns, surrogate), sizes, "openturns"),

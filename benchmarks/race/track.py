@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks.checkpoints import Record, resume
 
 OURS = "pushforward"
+SEEDS = 3
 
 
 class Entrant(NamedTuple):
@@ -45,7 +46,7 @@ def run_race(race: Race, folder: Path, quick: bool) -> Iterator[Record]:
         if find_spec(entrant.package) is None:
             print(f"{entrant.name} is left out: {entrant.package} is not installed.", file=sys.stderr)
             continue
-        efforts, seeds = (entrant.efforts[:1], 1) if quick else (entrant.efforts, 3)
+        efforts, seeds = (entrant.efforts[:1], 1) if quick else (entrant.efforts, SEEDS)
         job = partial(_laps, race, entrant, efforts, seeds)
         laps = resume(folder, f"{race.name} {entrant.name}".replace(" ", "_"), (efforts, seeds), job)
         for effort, error, ms in zip(efforts, laps["error"], laps["ms"], strict=True):

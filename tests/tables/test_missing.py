@@ -10,6 +10,7 @@ import pushforward as pf
 from pushforward.errors import TableError
 from pushforward.tables.missing import BLANK_MODELS, fit_blanks
 from pushforward.tables.missing.mixture import MOST_OUTCOMES
+from pushforward.tables.missing.normals import Normals
 from tests.networks import chain, dense
 
 NAN = np.nan
@@ -205,3 +206,23 @@ def test_unrelated_known_choices_do_not_distort_a_blank_category():
     for smoker, grade in [(0, 1), (0, 5), (1, 2), (1, 5)]:
         draws = model.law(np.array([44, np.nan, smoker, grade])).sample(4000)
         assert np.mean(draws[:, 1] == 2) == pytest.approx(posterior[2] / posterior.sum(), abs=0.08)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_conditionals_equal_the_textbooks(seed):
+    rng = np.random.default_rng(seed)
+    roots = rng.normal(size=(2, 6, 6))
+    normals = Normals(np.full(2, 0.5), rng.normal(size=(2, 6)), roots @ roots.mT + 0.1 * np.eye(6))
+    rows = np.where(rng.random((8, 6)) < [0, 0.5, 0.5, 0.5, 0.5, 0.5], NAN, rng.normal(size=(8, 6)))
+    found = normals.given(rows)
+    for k, (mean, cov) in enumerate(zip(normals.means, normals.covs, strict=True)):
+        covs = []
+        for i, row in enumerate(rows):
+            blank, known = np.isnan(row), ~np.isnan(row)
+            gain = cov[blank][:, known] @ np.linalg.inv(cov[known][:, known])
+            covs += list((cov[blank][:, blank] - gain @ cov[known][:, blank]).ravel())
+            density = stats.multivariate_normal(mean[known], cov[known][:, known]).logpdf(row[known])
+            assert found.log_densities[k, i] - known.sum() * np.log(2 * np.pi) / 2 == pytest.approx(density)
+            np.testing.assert_allclose(found.filled[k, i, blank], mean[blank] + gain @ (row - mean)[known])
+            np.testing.assert_allclose(found.filled[k, i, known], row[known])
+        np.testing.assert_allclose(found.covs[k], covs)

@@ -27,7 +27,8 @@ def with_indicators(net: Network) -> Indicators:
     """Every one-hot encoding of a declared categorical input becomes inputs. Any other stays as it is."""
     sources = {k: _encoded_column(net, node) for k, node in enumerate(net.nodes)}
     inputs = torch.arange(net.input_size).reshape(net.input_shape)
-    nodes, columns, values = [Node("features", ops.Gather(inputs), (0,), net.input_shape)], [], []
+    nodes = [Node("features", ops.Gather(inputs), (0,), net.input_shape)]
+    columns, values = list[int | None](), list[float]()
     for k, node in enumerate(net.nodes[1:], 1):
         if isinstance(node.op, ops.OneHot) and sources[k] in net.categories:
             slots = net.input_size + len(values) + torch.arange(node.size)
@@ -38,7 +39,7 @@ def with_indicators(net: Network) -> Indicators:
             nodes.append(replace(node, inputs=tuple(source + 1 for source in node.inputs)))
     if values:
         net = Network((Node("input", ops.Input(), (), (net.input_size + len(values),)), *nodes), net.outputs)
-    return Indicators(net, np.array(columns, np.intp), np.array(values, float))
+    return Indicators(net, np.array(columns, np.intp), np.array(values, np.float64))
 
 
 def _encoded_column(net: Network, node: Node) -> int | None:

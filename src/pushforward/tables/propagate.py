@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -11,6 +10,7 @@ import pyarrow as pa
 
 from pushforward.errors import TableError
 from pushforward.frontends.load import load
+from pushforward.graph.folding import frozen
 from pushforward.methods.base import Method
 from pushforward.progress import Progress
 from pushforward.tables.features import reading_columns
@@ -81,8 +81,7 @@ def propagate_table(
     workers = Workers(jobs, scheduler)
     inputs = len(chosen.features or reading_columns([str(name) for name in table.columns], chosen))
     settings = Settings(chosen, method=method, tol=tol, seed=seed, budget=budget, blanks=blanks)
-    # A module's weights cannot change during the call, so what is derived from them serves every row.
-    net = replace(load(model, example_shape=(inputs,)), live=False)
+    net = frozen(load(model, example_shape=(inputs,)))
     job, rows = prepare(net, table, train, settings)
     by_start = {}
     with Progress("rows", len(table)) as bar:

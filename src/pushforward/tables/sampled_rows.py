@@ -24,6 +24,8 @@ _POINTS_PER_TOL, _FEWEST_POINTS = 16, 256
 _ALLOCATION_POWER = 0.75
 # Components that together weigh this share of tol are left out of class probabilities, and added to the error.
 _IGNORED_SHARE = 0.05
+# One output's active direction is drawn this much wider, which halves the points that its interval needs.
+_WIDENING = 1.5
 
 
 def can_sample_rows(net: Network, tol: float) -> bool:
@@ -36,37 +38,45 @@ def sample_row(
     question: Regression | Classification, components: Sequence[Component], tol: float, seed: int
 ) -> list[float] | None:
     """The question's columns under a mixture of `components`; None if this cannot bring them within `tol`."""
-    net = question.net
-    evaluator = net.memo("evaluator of components", lambda: Evaluator(net))
-    sample: OutputValues | ClassSums
-    if isinstance(question, Regression):
-        sample = OutputValues(question, tol)
-    else:
-        components, ignored = _without_lightest(components, _IGNORED_SHARE * tol)
-        sample = ClassSums(net.outputs.probabilities, ignored, tol)
+    net, points = question.net, Size.at_most(max(_FEWEST_POINTS, _POINTS_PER_TOL / tol)).points
+    if isinstance(question, Classification):
+        components = _without_lightest(components, _IGNORED_SHARE * tol)
     weights = [component.weight for component in components]
-    points, strata = Size.at_most(max(_FEWEST_POINTS, _POINTS_PER_TOL / tol)).points, list[Stratum]()
-    while REPLICATES * sum(sizes := _allocate(weights, points)) * net.outputs.size <= _MOST_VALUES:
-        strata = strata or [Stratum(evaluator, c, seed, k, sizes[k]) for k, c in enumerate(components)]
+    if not _fits(sizes := _allocate(weights, points), net):
+        return None
+    evaluator = net.memo("evaluator of components", lambda: Evaluator(net))
+    widening = _WIDENING if isinstance(question, Regression) and net.outputs.size == 1 else 1.0
+    strata = [Stratum(evaluator, c, seed, k, sizes[k], widening) for k, c in enumerate(components)]
+    sample = (
+        OutputValues(strata, question, tol)
+        if isinstance(question, Regression)
+        else ClassSums(strata, net.outputs.probabilities, tol)
+    )
+    while _fits(sizes, net):
         for k, stratum in enumerate(strata):
             if sizes[k] > stratum.drawn:
-                sample.add(k, stratum.draw(sizes[k]), stratum.round_off)
-        numbers, error = sample.columns([weight / size for weight, size in zip(weights, sizes, strict=True)])
+                sample.grow(k, sizes[k])
+        numbers, error = sample.columns()
         if error <= tol:
             return numbers
         if not math.isfinite(error):
             break
         # Errors seldom fall faster than 1 / points, so this step seldom overshoots.
         points <<= math.ceil(math.log2(error / tol))
+        sizes = _allocate(weights, points)
     return None
 
 
-def _without_lightest(components: Sequence[Component], allowed: float) -> tuple[list[Component], float]:
-    """The components that remain when the lightest go, up to the `allowed` weight; and the weight that went."""
+def _fits(sizes: Sequence[int], net: Network) -> bool:
+    return REPLICATES * sum(sizes) * net.outputs.size <= _MOST_VALUES
+
+
+def _without_lightest(components: Sequence[Component], allowed: float) -> list[Component]:
+    """The components that remain when the lightest go, up to the `allowed` weight."""
     kept, ignored = sorted(components, key=lambda component: -component.weight), 0.0
     while ignored + kept[-1].weight <= allowed:
         ignored += kept.pop().weight
-    return kept, ignored
+    return kept
 
 
 def _allocate(weights: Sequence[float], points: int) -> list[int]:

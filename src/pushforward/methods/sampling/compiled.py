@@ -198,13 +198,13 @@ def _activate(stage: Ints, units: Singles, active: Singles, live: Ints, alive: i
                 inside = multiply_add(inside, repeat(units, at + _KEEP), leaked)
             alive += any_nonzero(store(active, j * LANES, inside))
         else:
-            _logistic_family(kind, units[j, _LOW], units[j, _CENTRE], active[j * LANES : (j + 1) * LANES])
+            logistic_family(kind, units[j, _LOW], units[j, _CENTRE], active[j * LANES : (j + 1) * LANES])
             alive += 1
     return alive
 
 
 @lean_kernel
-def _logistic_family(kind: int, pre: float, centre: float, lanes: Singles) -> None:
+def logistic_family(kind: int, pre: float, centre: float, lanes: Singles) -> None:
     """Tanh, sigmoid or SiLU, each (a + b x) / (1 + exp(-c x)) - d."""
     rate = float32(-2 / math.log(2) if kind == TANH else -1 / math.log(2))
     a = float32(2 if kind == TANH else kind == SIGMOID)

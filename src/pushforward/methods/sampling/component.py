@@ -75,7 +75,7 @@ def _coordinates(scores: Floats, bends: Ints, z: Singles) -> Singles:
 
 
 @lean_kernel
-def _add_multiple(total: Singles, factor: float, row: Singles) -> None:
+def _add_multiple(total: Singles, factor: float32, row: Singles) -> None:
     for i in range(len(total)):
         total[i] += factor * row[i]
 

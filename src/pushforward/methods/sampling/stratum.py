@@ -1,8 +1,5 @@
 """Sobol points of one `Component` through a small network, with a set-up of microseconds."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
 from pushforward.arrays import Floats
@@ -23,7 +20,8 @@ from pushforward.methods.sampling.simd import Singles
 _TRIAL_POINTS, _ROUND_OFF_MARGIN = 4, 8
 # The pilot that finds the active directions takes this share of a first sample, in at most so many gradients.
 _PILOT_SHARE, _FEWEST_GRADIENTS, _MOST_GRADIENTS = 0.15, 2, 64
-_CHUNK_ENTRIES = 2**16
+# Coordinates of one replicate that are drawn at a time, to stay in cache.
+_CHUNK_ENTRIES = 2**12
 
 
 class Evaluator:
@@ -56,54 +54,68 @@ class Evaluator:
 class Stratum:
     """`REPLICATES` independent replicates of a component's outputs, rotated into its active directions.
 
-    `number` sets it apart from the other strata of that `seed`. `points` is how many of each replicate will be
-    asked for at first.
+    Args:
+        number: What sets it apart from the other strata of this `seed`.
+        points: How many of each replicate will be asked for first. A small sample does not repay a rotation.
+        widening: The standard deviation with which to draw the most active variate. Weights make up for it.
 
     Attributes:
+        weight: The component's.
         drawn: How many points of each replicate have been drawn.
         round_off: An allowance [outputs] for the error of any value drawn.
     """
 
     def __init__(
-        self, evaluator: Evaluator, component: Component, seed: int, number: int, points: int
+        self, evaluator: Evaluator, component: Component, seed: int, number: int, points: int, widening: float
     ) -> None:
-        self._evaluator, self._component = evaluator, component
-        self._points = Points(component.rank, seed)
+        self.weight, self.drawn, self.round_off = component.weight, 0, np.zeros(evaluator.outputs)
+        self._evaluator, self._points = evaluator, Points(component.rank, seed)
         self._replicates = range(number * REPLICATES, (number + 1) * REPLICATES)
-        gradients = min(int(_PILOT_SHARE * REPLICATES * points / (component.rank + 1)), _MOST_GRADIENTS)
         self._fold(component)
+        gradients = min(int(_PILOT_SHARE * REPLICATES * points / (component.rank + 1)), _MOST_GRADIENTS)
+        self._widening = widening if gradients >= _FEWEST_GRADIENTS else 1.0
         if component.rank > 1 and gradients >= _FEWEST_GRADIENTS:
             found = slopes(self._at_variates, pilot_points(component.rank, gradients))
             self._fold(component.rotated(Rotation.onto(found.reshape(-1, component.rank))))
-        self.drawn, self.round_off = 0, np.zeros(evaluator.outputs)
 
-    def draw(self, stop: int) -> Floats:
-        """The outputs [outputs, replicates, stop - drawn] that bring each replicate to `stop` points."""
-        start, self.drawn = self.drawn, stop
-        step = 1 << (_CHUNK_ENTRIES // (REPLICATES * len(self._component.frame))).bit_length()
-        blocks = [self._block(first, min(first + step, stop)) for first in range(start, stop, step)]
-        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=2)
+    def draw(self, stop: int) -> tuple[Floats, Floats]:
+        """What brings each replicate to `stop` points, a power of two.
 
-    def _block(self, start: int, stop: int) -> Floats:
-        coordinates = self._component.coordinates(self._points.normal_singles(self._replicates, start, stop))
+        Returns the outputs [outputs, replicates, points], and weights [replicates, points] whose mean is 1 in
+        each replicate.
+        """
+        count, step = stop - self.drawn, 1 << (_CHUNK_ENTRIES // len(self._component.frame)).bit_length()
+        y, weights = np.empty((self._evaluator.outputs, REPLICATES, count)), np.ones((REPLICATES, count))
+        for first in range(0, count, step):
+            block = slice(first, min(first + step, count))
+            z = self._points.normal_singles(self._replicates, self.drawn + first, self.drawn + block.stop)
+            if self._widening > 1:
+                weights[:, block] = np.exp((1 - self._widening**2) / 2 * z[0] ** 2).reshape(REPLICATES, -1)
+                z[0] *= self._widening
+            y[..., block] = self._outputs(z, trial=self.drawn + first == 0).reshape(len(y), REPLICATES, -1)
+        if self._widening > 1:
+            weights *= count / weights.sum(axis=1, keepdims=True)
+        self.drawn = stop
+        return y, weights
+
+    def _outputs(self, z: Singles, trial: bool) -> Floats:
+        coordinates = self._component.coordinates(z)
         y = self._evaluator.finish(self._body(coordinates))
-        if start == 0 and self._stages is not None:
+        if trial and self._stages is not None:
             exact = exact_outputs(*self._stages, coordinates[:, :_TRIAL_POINTS].copy())
             apart = y[:, :_TRIAL_POINTS] - self._evaluator.finish(exact)
-            self.round_off = _ROUND_OFF_MARGIN * abs(apart).max(axis=1)
-        return y.reshape(-1, REPLICATES, stop - start)
+            self.round_off = _ROUND_OFF_MARGIN * np.maximum.reduce(abs(apart), axis=1)
+        return y
 
     def _fold(self, component: Component) -> None:
         self._component, self._stages = component, self._evaluator.stages(component.frame)
-        self._body: Callable[[Singles], Floats] = (
-            partial(_in_torch, self._evaluator.body, component.frame)
-            if self._stages is None
-            else Compiled.of(self._stages)
-        )
+        self._compiled = None if self._stages is None else Compiled.of(self._stages)
+
+    def _body(self, coordinates: Singles) -> Floats:
+        if self._compiled is not None:
+            return self._compiled(coordinates)
+        frame = self._component.frame
+        return evaluate(self._evaluator.body, frame[0] + coordinates.T @ frame[1:])
 
     def _at_variates(self, z: Floats) -> Floats:
         return self._body(self._component.coordinates(z.astype(np.float32)))
-
-
-def _in_torch(net: Network, frame: Floats, coordinates: Singles) -> Floats:
-    return evaluate(net, frame[0] + coordinates.T @ frame[1:])

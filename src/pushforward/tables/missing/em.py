@@ -11,7 +11,7 @@ from sklearn.cluster import kmeans_plusplus
 
 from pushforward.arrays import Floats
 from pushforward.tables.missing.coding import RIDGE
-from pushforward.tables.missing.normals import Normals, Rows
+from pushforward.tables.missing.normals import Conditionals, Normals
 
 _FOLDS = 3
 # A component that accounts for fewer rows than this is dropped.
@@ -21,6 +21,8 @@ _MOST_PAIRS = 2**21
 _MOST_STEPS = 40
 # The single normal that starts and regularises every mixture is settled more closely.
 _SETTLED, _SETTLED_POOLED = 3e-3, 1e-5
+# Wide rows gain slowly for many steps, which changes no choice between sizes.
+_SETTLED_BY_COLUMN = 3e-4
 _SIZES = (1, 2, 3, 5, 8, 12)
 
 
@@ -31,25 +33,25 @@ class _Prior(NamedTuple):
     rows: float
 
 
-def fit_mixture(values: Floats, rng: np.random.Generator) -> Normals:
+def fit_mixture(rows: Floats, rng: np.random.Generator) -> Normals:
     """A mixture for rows [n, d], with more components only where held-out rows clearly favour them."""
-    values, d = rng.permutation(values), values.shape[1]
-    values = values[np.cumsum(np.isnan(values).sum(axis=1) ** 2) <= _MOST_PAIRS]
-    rows, standard = Rows(values), Normals(np.ones(1), np.zeros((1, d)), np.eye(d)[None])
+    rows, d = rng.permutation(rows), rows.shape[1]
+    rows = rows[np.cumsum(np.isnan(rows).sum(axis=1) ** 2) <= _MOST_PAIRS]
+    standard = Normals(np.ones(1), np.zeros((1, d)), np.eye(d)[None])
     pooled = _refine(standard, rows, _Prior(np.eye(d), 1.0), _SETTLED_POOLED)
-    sizes = [size for size in _SIZES if size * (d + 2) <= len(values) / 2]
+    sizes = [size for size in _SIZES if size * (d + 2) <= len(rows) / 2]
     if len(sizes) < 2:
         return pooled
     prior, filled = _Prior(pooled.covs[0], d + 2.0), pooled.given(rows).filled[0]
-    held_out = np.arange(len(values)) % _FOLDS == np.arange(_FOLDS)[:, None]
-    folds = [(Rows(values[~held]), filled[~held], Rows(values[held])) for held in held_out]
+    held_out = np.arange(len(rows)) % _FOLDS == np.arange(_FOLDS)[:, None]
+    folds = [(rows[~held], filled[~held], rows[held]) for held in held_out]
 
     def cross_validated(size: int) -> tuple[list[Normals], Floats]:
         """A fit without each fold, and the log density of every row under the fit that lacked it."""
         fits, scores = [], []
         for kept, complete, held in folds:
             start = _clusters(complete, size, prior, rng) if size > 1 else pooled
-            fits.append(_refine(start, kept, prior, _SETTLED))
+            fits.append(_refine(start, kept, prior, max(_SETTLED, _SETTLED_BY_COLUMN * d)))
             scores.append(_log_density(fits[-1], held))
         return fits, np.concatenate(scores)
 
@@ -71,36 +73,30 @@ def _clusters(complete: Floats, size: int, prior: _Prior, rng: np.random.Generat
     centres = kmeans_plusplus(complete, size, random_state=int(rng.integers(2**31)))[0]
     nearest = vq(complete, centres)[0]
     shares = (nearest == np.unique(nearest)[:, None]).astype(float)
-    return _maximise(Rows(complete), complete[None], [], shares, prior)
+    views = Conditionals(shares, np.tile(complete, (len(shares), 1, 1)), np.empty((len(shares), 0)))
+    return _maximise(views, np.zeros(complete.shape, bool), shares, prior)
 
 
-def _refine(mixture: Normals, rows: Rows, prior: _Prior, settled: float) -> Normals:
+def _refine(mixture: Normals, rows: Floats, prior: _Prior, settled: float) -> Normals:
     """EM, until the mean log density of a row gains less than `settled`."""
-    previous = -np.inf
+    previous, blank = -np.inf, np.isnan(rows)
     for _ in range(_MOST_STEPS):
-        log_densities, filled, covs = mixture.given(rows)
-        total, shares = mixture.memberships(log_densities)
+        views = mixture.given(rows)
+        total, shares = mixture.memberships(views.log_densities)
         if (fit := total.mean()) - previous < settled:
             break
         if not (alive := shares.sum(axis=1) >= _LEAST_ROWS).all():
-            filled, covs, shares = filled[alive], [cov[alive] for cov in covs], shares[alive]
-        previous, mixture = fit, _maximise(rows, filled, covs, shares, prior)
+            views, shares = Conditionals(*(field[alive] for field in views)), shares[alive]
+        previous, mixture = fit, _maximise(views, blank, shares, prior)
     return mixture
 
 
-def _maximise(rows: Rows, filled: Floats, covs: list[Floats], shares: Floats, prior: _Prior) -> Normals:
-    """The components that own these `shares` [k, n] of the rows, from the fields of `Conditionals`."""
-    counts, d = shares.sum(axis=1), filled.shape[-1]
-    means = (shares[:, None] @ filled)[:, 0] / counts[:, None]
-    apart = (filled - means[:, None]) * np.sqrt(shares)[..., None]
-    scatters = apart.mT @ apart
-    for (which, at), group in zip(rows.groups, covs, strict=True):
-        cells = (d * at[:, :, None] + at[:, None, :]).ravel()
-        for scatter, own, share in zip(scatters, group, shares[:, which], strict=True):
-            scatter += np.bincount(cells, (share[:, None, None] * own).ravel(), d * d).reshape(d, d)
-    drawn_in = ((scatters + scatters.mT) / 2 + prior.rows * prior.cov) / (counts + prior.rows)[:, None, None]
-    return Normals(counts / counts.sum(), means, drawn_in + RIDGE * np.eye(d))
+def _maximise(views: Conditionals, blank: np.ndarray, shares: Floats, prior: _Prior) -> Normals:
+    """The components that own these `shares` [k, n] of the rows."""
+    (means, scatters), counts = views.moments(blank, shares), shares.sum(axis=1)
+    covs = ((scatters + scatters.mT) / 2 + prior.rows * prior.cov) / (counts + prior.rows)[:, None, None]
+    return Normals(counts / counts.sum(), means, covs + RIDGE * np.eye(len(prior.cov)))
 
 
-def _log_density(mixture: Normals, rows: Rows) -> Floats:
+def _log_density(mixture: Normals, rows: Floats) -> Floats:
     return mixture.memberships(mixture.given(rows).log_densities)[0]

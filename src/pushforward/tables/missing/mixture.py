@@ -11,7 +11,7 @@ from pushforward.laws.gaussian_mixture import GaussianMixture
 from pushforward.methods.sampling.component import Component
 from pushforward.tables.missing.coding import LEAST_LIKELY, Coding, Moments, Outcome
 from pushforward.tables.missing.em import fit_mixture
-from pushforward.tables.missing.normals import Normals, Rows
+from pushforward.tables.missing.normals import Normals
 
 # Beyond this many combinations of discrete blanks, a balanced sample stands for them.
 MOST_OUTCOMES = 64
@@ -74,20 +74,19 @@ class ConditionalMixture:
 
     def _given(self, codes: Floats) -> _Belief:
         """The belief that the known ones among one row's `codes` [1, codes] leave."""
-        normals, row = self._normals, Rows(codes)
-        log_densities, filled, (covs,) = normals.given(row)
-        if len(chosen := np.flatnonzero(~row.blank[0] & self._coding.is_choice)):
+        normals, unknown = self._normals, np.isnan(codes[0])
+        log_densities, filled, covs = normals.given(codes)
+        if len(chosen := (~unknown & self._coding.is_choice).nonzero()[0]):
             # A normal density of indicators favours any component in which one of them happens to be constant.
             # Known choices therefore count by their frequency, and only the numbers, given them, by density.
             choices = Normals(normals.weights, normals.means[:, chosen], _block(normals.covs, chosen))
-            log_densities -= choices.given(Rows(codes[:, chosen])).log_densities
+            log_densities -= choices.given(codes[:, chosen]).log_densities
             centre, scale = self._coding.units(chosen)
             frequencies = np.maximum(centre + scale * choices.means, LEAST_LIKELY * centre)
             log_densities[:, 0] += np.log(frequencies[:, centre + scale * codes[0, chosen] > 0.5]).sum(axis=1)
-        blank, weights = row.groups[0][1][0], normals.memberships(log_densities)[1].T
-        return _Belief(
-            np.empty((1, 0)), blank, weights, filled[None, :, 0][..., blank], _symmetric(covs[:, 0])
-        )
+        (blank,), weights = unknown.nonzero(), normals.memberships(log_densities)[1].T
+        covs = _symmetric(covs.reshape(-1, len(blank), len(blank)))
+        return _Belief(np.empty((1, 0)), blank, weights, filled[None, :, 0][..., blank], covs)
 
     def _branch(self, belief: _Belief, feature: int) -> _Belief:
         """Each combination so far, continued by each value of `feature`."""
