@@ -1,11 +1,13 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+import torch
 
 from tests.frontends.graphs import model
 
@@ -46,10 +48,11 @@ def test_inspect_names_inputs_classes_and_what_limits_the_methods(cli, linear_mo
 
 
 @pytest.mark.parametrize("method", ["plt", "lines"])
-def test_inspect_rules_out_only_methods_that_refuse_the_model(cli, method):
-    onnx.save(model("float[N, 2] x", "y = Mul(x, x)"), "square.onnx")
-    ruled_out = method in cli("inspect square.onnx").out.partition("all but")[2].splitlines()[0]
-    result = cli(f"run square.onnx rows.csv --features a,b --std a=1 --tol 0.1 --method {method}")
+@pytest.mark.parametrize("body", ["y = Mul(x, x)", "y = LayerNormalization<epsilon=1.0>(x, gain)"])
+def test_inspect_rules_out_just_the_methods_that_refuse_the_model(cli, method, body):
+    onnx.save(model("float[N, 2] x", body, gain=[1.0, 2.0]), "model.onnx")
+    ruled_out = method in cli("inspect model.onnx").out.partition("all but")[2]
+    result = cli(f"run model.onnx rows.csv --features a,b --std a=1 --tol 0.1 --method {method}")
     assert result.code == (1 if ruled_out else 0)
 
 
@@ -62,3 +65,12 @@ def test_compare_shows_linearization_failing_at_a_kink(cli, folder, linear_model
     assert distances["plt"] < 0.05 < 0.5 < distances["linearization"]
     assert "<svg" in (folder / "p.svg").read_text()
     assert "no row 3" in cli("compare model.onnx rows.csv --std a=2 --row 3").err
+
+
+def test_a_saved_module_runs_and_the_columns_that_it_skips_are_not_read(cli):
+    select = torch.nn.ConstantPad1d((-1, 0), 0.0)
+    module = torch.nn.Sequential(select, torch.nn.Linear(2, 1))
+    torch.save(module, "model.pt")
+    Path("rows.csv").write_text("id,a,b\nx,1,2\n")
+    result = cli("run model.pt rows.csv --features id,a,b --allow-pickle")
+    assert result.column("mean") == pytest.approx([module(torch.tensor([[0.0, 1, 2]])).item()], abs=1e-6)

@@ -52,12 +52,13 @@ def _methods(net: "Network") -> str:
 
     if unsupported := net.lacking(lambda _: True):
         return f"sampling only, through the model's own runtime, because of {', '.join(unsupported)}"
-    piecewise_linear = not net.lacking(
-        lambda op: isinstance(op, ops.Affine | ops.Rectifier | ops.MaxPool | ops.OneHot)
-    )
-    if piecewise_linear and can_lower(net):
-        return "all; piecewise linear, so plt is exact for up to three uncertain inputs"
-    return "all; not piecewise linear, so plt approximates it" if can_lower(net) else "all but plt"
+    if not can_lower(net):
+        return "all but plt"
+    if any(isinstance(node.op, ops.Multiply) for node in net.nodes):
+        return "all but plt, unless each product has a factor that is known exactly"
+    if any(isinstance(node.op, ops.Smooth | ops.Softmax) for node in net.nodes):
+        return "all; not piecewise linear, so plt approximates it"
+    return "all; piecewise linear, so plt is exact for up to three uncertain inputs"
 
 
 def _kind(node: "Node") -> str:
