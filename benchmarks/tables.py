@@ -17,7 +17,7 @@ import onnxruntime
 import pandas as pd
 
 import pushforward as pf
-from benchmarks.harness import best_time, sobol_outputs
+from benchmarks.harness import best_time, one_thread_session, sobol_outputs
 from benchmarks.surrogates import rows, surrogate
 
 NAMES = [f"x{k}" for k in range(10)]
@@ -52,9 +52,7 @@ def error_against(references: list[np.ndarray], answers: np.ndarray) -> float:
 
 def speed() -> None:
     model, frame = surrogate("relu50x2"), table(2000)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    net, session, x = pf.load(model), onnxruntime.InferenceSession(model, options), frame.to_numpy()
+    net, session, x = pf.load(model), one_thread_session(model), frame.to_numpy()
 
     def ours(names: list[str], tol: float, length: int, seed: int = 0) -> pd.DataFrame:
         return pf.propagate_table(net, frame[:length], dict.fromkeys(names, STD), tol=tol, seed=seed)

@@ -21,9 +21,10 @@ from torch import nn
 
 import pushforward as pf
 from benchmarks.checkpoints import Record, resume
+from benchmarks.harness import one_thread_session
 from benchmarks.race import peers
 from benchmarks.race.track import OURS, Entrant, Race, root_mean_square
-from benchmarks.torch_models import REFERENCE_SEEDS, fit, one_thread_session, to_onnx
+from benchmarks.torch_models import REFERENCE_SEEDS, fit, to_onnx
 
 NAMES = ["age", "sex", "bmi", "bp", "s1", "s2", "s3", "s4", "s5", "s6"]
 UNCERTAIN = [name for name in NAMES if name != "sex"]

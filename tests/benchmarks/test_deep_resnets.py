@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 from benchmarks import deep_resnets
-from benchmarks.torch_models import one_thread_session, sampled_moments, to_onnx
+from benchmarks.harness import one_thread_session
+from benchmarks.torch_models import sampled_moments, to_onnx
 from pushforward.results.distances import moment_distances
 
 

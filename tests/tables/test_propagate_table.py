@@ -249,3 +249,8 @@ def test_a_pipeline_with_categories_gives_its_own_probabilities():
     pd.testing.assert_frame_equal(without_note, result.drop(columns="note"))
     with pytest.raises(pf.PushforwardError, match="'alloy' is a category"):
         pf.propagate_table(model, table, std={"alloy": 1})
+
+
+def test_an_unknown_model_of_blanks_is_refused_without_training_rows():
+    with pytest.raises(pf.PushforwardError, match="mixture, mice"):
+        one_row(SUM, {"a": 0, "b": 0}, blanks="mean")

@@ -16,7 +16,7 @@ from pushforward.graph import ops
 from pushforward.graph.indicators import with_indicators
 from pushforward.methods.sampling.component import BENDS, Component
 from pushforward.tables import job
-from pushforward.tables.missing import fit_blanks
+from pushforward.tables.missing import BLANK_MODELS, fit_blanks
 from pushforward.tables.sampled_columns import _quantile
 from tests.networks import RELU, chain, dense, random_mlp
 
@@ -143,15 +143,16 @@ def test_indicators_as_inputs_give_the_pipelines_own_probabilities(pipeline_and_
 
 
 @pytest.mark.usefixtures("without_propagate")
-def test_class_errors_hold_with_blank_numbers_and_categories(pipeline_and_rows):
+@pytest.mark.parametrize("kind", BLANK_MODELS)
+def test_class_errors_hold_with_blank_numbers_and_categories(pipeline_and_rows, kind):
     model, train = pipeline_and_rows
     rows = train[:20].copy()
     rows[:, [0, 2]], rows[::2, 4], rows[::3, 1] = np.nan, np.nan, np.nan
-    laws = map(fit_blanks(train, NAMES, categorical=[4]).law, rows)
+    laws = map(fit_blanks(train, NAMES, categorical=[4], kind=kind).law, rows)
     draws = (pd.DataFrame(law.from_uniform(sobol(law.variates, 15)), columns=NAMES) for law in laws)
     expected = [model.predict_proba(x).mean(axis=0) for x in draws]
     table, train = (pd.DataFrame(x, columns=NAMES) for x in (rows, train))
-    result = pf.propagate_table(model, table, train=train, tol=0.01)
+    result = pf.propagate_table(model, table, train=train, blanks=kind, tol=0.01)
     found = abs(result[["p_0", "p_1", "p_2"]].to_numpy() - expected).max(axis=1)
     assert (result["error"] <= 0.01).all()
     assert (found <= result["error"]).mean() >= 0.9

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count, islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ import pyarrow as pa
 from pushforward import methods
 from pushforward.analysis.problem import check_seed, check_tolerance
 from pushforward.analysis.propagate import propagate
+from pushforward.arrays import Floats
 from pushforward.errors import TableError
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
@@ -30,15 +31,13 @@ from pushforward.tables.features import (
     read_training,
     refuse_stray_cells,
 )
+from pushforward.tables.missing import BlankModel, check_blank_model, fit_blanks
 from pushforward.tables.names import listed
 from pushforward.tables.noise import Noise, match_noise
 from pushforward.tables.questions import Classification, Regression, choose_question
 from pushforward.tables.reading import Dialect, Row, Table, open_table
 from pushforward.tables.sampled_rows import can_sample_rows
 from pushforward.tables.spec import Spec
-
-if TYPE_CHECKING:
-    from pushforward.tables.missing import BlankModel
 
 # One row of a wider network is a batch in itself.
 _MOST_BATCHED_UNITS = 1024
@@ -77,6 +76,10 @@ class Reading(NamedTuple):
     def has_blanks(self) -> bool:
         return any(map(math.isnan, self.values))
 
+    def without_blanks(self) -> tuple[Floats, Floats]:
+        """Both as arrays, with a blank as an exact 0."""
+        return np.array([0.0 if math.isnan(value) else value for value in self.values]), np.array(self.std)
+
 
 @dataclass(frozen=True)
 class Job:
@@ -88,7 +91,7 @@ class Job:
     noise: Noise
     notation: Notation
     question: Regression | Classification
-    blank_model: "BlankModel | None"
+    blank_model: BlankModel | None
 
     @cached_property
     def number_columns(self) -> list[str]:
@@ -136,7 +139,9 @@ class Job:
 
     @cached_property
     def samples_rows(self) -> bool:
-        return self.settings.method == "auto" and can_sample_rows(self.question.net, self.settings.tol)
+        """Whether rows may go through `sample_row`."""
+        method, tol = self.settings.method, self.settings.tol
+        return method in ("auto", "sobol") and can_sample_rows(self.question.net, tol)
 
     @property
     def chunk_rows(self) -> int:
@@ -161,21 +166,18 @@ class Job:
         return Reading(values, self.noise.std(row, values, self.notation))
 
     def law(self, reading: Reading) -> Law:
-        values = np.array(reading.values)
-        noise = self.noise.law(np.where(np.isnan(values), 0.0, values), np.array(reading.std))
-        return noise if self.blank_model is None else self.blank_model.law(values, noise)
+        noise = self.noise.law(*reading.without_blanks())
+        return noise if self.blank_model is None else self.blank_model.law(np.array(reading.values), noise)
 
     def components(self, reading: Reading) -> list[Component]:
         """The same law for `sample_row`, or none if `propagate` should take the row."""
         if not self.samples_rows:
             return []
-        values = np.array(reading.values)
+        noise = self.noise.component(*reading.without_blanks())
         if self.blank_model is None or not reading.has_blanks:
-            noise = self.noise.component(values, np.array(reading.std))
-            return [noise] if noise.rank > _EXACT_RANK else []
-        noise = self.noise.component(np.where(np.isnan(values), 0.0, values), np.array(reading.std))
-        components = self.blank_model.components(values, noise)
-        return components if all(component.rank for component in components) else []
+            return [noise] if noise.rank > (_EXACT_RANK if self.settings.method == "auto" else 0) else []
+        components = self.blank_model.components(np.array(reading.values), noise)
+        return components if components[0].rank else []
 
     def seed(self, reading: Reading) -> int:
         """A row's own seed, so that rows do not all err the same way. It does not depend on their order."""
@@ -203,6 +205,7 @@ def prepare(net: Network, rows: Any, train: Any, settings: Settings) -> tuple[Jo
     check_seed(settings.seed)
     if settings.method != "auto":
         methods.resolve(settings.method)
+    check_blank_model(settings.blanks)
     spec, dialect = settings.spec, settings.dialect
     question = choose_question(net, spec)
     table = open_table(rows, dialect, feature_names(net, spec) or list(spec.columns))
@@ -216,11 +219,9 @@ def prepare(net: Network, rows: Any, train: Any, settings: Settings) -> tuple[Jo
     return job, table
 
 
-def _fit_blanks(train: Any, features: Features, settings: Settings) -> "BlankModel | None":
+def _fit_blanks(train: Any, features: Features, settings: Settings) -> BlankModel | None:
     if train is None:
         return None
-    from pushforward.tables.missing import fit_blanks
-
     values = read_training(train, features, replace(settings.dialect, sheet=None))
     categorical = list(features.labels)
     return fit_blanks(

@@ -8,6 +8,7 @@ import numpy as np
 
 from pushforward.arrays import Floats
 from pushforward.errors import ModelError, TableError
+from pushforward.frontends.tracing.indexing import category_codes
 from pushforward.graph import ops
 from pushforward.graph.network import Network
 from pushforward.graph.passes import classifier_head, without_head
@@ -167,7 +168,7 @@ def _class_scores(net: Network) -> Network:
 def _gives_probabilities(net: Network) -> bool:
     """Whether a model that hides its last step, as one run by its own runtime does, has normalised it."""
     probes = np.random.default_rng(0).normal(size=(32, net.input_size)) * np.geomspace(0.1, 1e3, 32)[:, None]
-    probes[:, list(net.categories)] = [0 if isinstance(c[0], str) else c[0] for c in net.categories.values()]
+    probes[:, list(net.categories)] = [category_codes(labels)[0] for labels in net.categories.values()]
     y = net(probes)
     return bool(((y >= 0) & (y <= 1)).all() and (y.shape[1] == 1 or np.allclose(y.sum(1), 1, atol=1e-4)))
 

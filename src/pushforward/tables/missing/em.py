@@ -6,8 +6,6 @@ scikit-learn's mixtures take no blanks, and filling them first would understate 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.cluster.vq import vq
-from sklearn.cluster import kmeans_plusplus
 
 from pushforward.arrays import Floats
 from pushforward.tables.missing.coding import RIDGE
@@ -70,6 +68,9 @@ def fit_mixture(rows: Floats, rng: np.random.Generator) -> Normals:
 
 def _clusters(complete: Floats, size: int, prior: _Prior, rng: np.random.Generator) -> Normals:
     """A start for EM: the moments of the complete rows nearest to each of some scattered centres."""
+    from scipy.cluster.vq import vq
+    from sklearn.cluster import kmeans_plusplus
+
     centres = kmeans_plusplus(complete, size, random_state=int(rng.integers(2**31)))[0]
     nearest = vq(complete, centres)[0]
     shares = (nearest == np.unique(nearest)[:, None]).astype(float)

@@ -10,6 +10,8 @@ import numpy as np
 
 from pushforward.arrays import Floats, Ints
 from pushforward.laws.gaussian_mixture import KDE
+from pushforward.laws.parts import UnitNormals
+from pushforward.methods.sampling.component import Component
 from pushforward.tables.missing.coding import RIDGE, Coding, Moments, Outcome
 
 IMPUTATIONS = 50
@@ -61,6 +63,25 @@ class ChainedEquations:
             Outcome(np.mean(which == c), values, KDE(numbers[which == c]) if len(continuous) else None)
             for c, values in enumerate(combinations)
         ]
+
+    def components(self, row: Floats, discrete: Ints, continuous: Ints, noise: Component) -> list[Component]:
+        """The same outcomes, each of their kernels added to the `noise` of the row with its blanks at 0."""
+        components = []
+        for weight, values, law in self.outcomes(row, discrete, continuous):
+            shift, factor = np.zeros(len(row)), np.zeros((len(continuous), len(row)))
+            shift[discrete] = values
+            if law is None:
+                components.append(noise.plus_normal(weight, shift, factor))
+                continue
+            for part in law.parts():
+                assert isinstance(part.measure, UnitNormals)
+                factor[: part.embedding.rank, continuous] = part.embedding.basis().T
+                for centre, share in zip(
+                    part.embedding(part.measure.centres), part.measure.weights, strict=True
+                ):
+                    shift[continuous] = centre
+                    components.append(noise.plus_normal(weight * part.weight * share, shift, factor))
+        return components
 
     def _imputations(self, row: Floats) -> Floats:
         """The codes [imputations, codes] at the ends of independent chains."""

@@ -60,9 +60,7 @@ class BlankModel:
         return Partial(row, blanks, law) if noise is None else Product(noise, blanks, law)
 
     def components(self, row: Floats, noise: Component) -> list[Component]:
-        """`law` as bare arrays, for a row with blanks whose `noise` has them at 0; none under "mice"."""
-        if not isinstance(self._imputer, ConditionalMixture):
-            return []
+        """`law` as bare arrays, for a row with blanks whose `noise` has them at 0."""
         self._check(row)
         (blanks,) = np.isnan(row).nonzero()
         discrete = self._is_discrete[blanks]
@@ -99,10 +97,7 @@ def fit_blanks(
         categorical: The positions of the discrete features. One with at most two values is discrete anyway.
         kind: "mixture" conditions a Gaussian mixture; "mice" smooths multiple imputations.
     """
-    if kind not in _IMPUTERS:
-        raise TableError(
-            f"There is no model of blanks called {kind!r}. Use one of {', '.join(BLANK_MODELS)}."
-        )
+    check_blank_model(kind)
     train = _checked_rows(as_floats(train, "train"), names)
     train = train[_sample(train, seed)]
     coding = Coding(train, categorical)
@@ -114,6 +109,13 @@ def fit_blanks(
             "Fill the blanks in."
         )
     return BlankModel(_IMPUTERS[kind](train, coding, seed), coding, names)
+
+
+def check_blank_model(kind: str) -> None:
+    if kind not in BLANK_MODELS:
+        raise TableError(
+            f"There is no model of blanks called {kind!r}. Use one of {', '.join(BLANK_MODELS)}."
+        )
 
 
 def _checked_rows(train: Floats, names: Sequence[str]) -> Floats:
