@@ -127,7 +127,7 @@ def race(job: Digits, std: float, folder: Path, points: int) -> Race:
     truth = resume(folder, f"logits{std}-reference", points, partial(reference, job, std, points))
     sizes, tols = (256, 1024, 4096), (0.2, 0.1, 0.05)
     entrants = [
-        Entrant(OURS, partial(by_pushforward, "auto", job, std), (*tols, 0.02)),
+        Entrant(OURS, partial(by_pushforward, "auto", job, std), (*tols, 0.03, 0.02, 0.012)),
         Entrant(f"{OURS}, control variates", partial(by_pushforward, "control_variates", job, std), tols),
         Entrant(f"{OURS}, PTPE", partial(by_ptpe, job, std)),
         Entrant("Sobol loop", partial(by_sobol_loop, job, std), sizes),

@@ -27,6 +27,9 @@ def test_a_linear_network_has_exact_moments():
     assert y.project([1, -1, 0]).std() == pytest.approx(2, abs=1e-5)
     assert y[2].mean() == pytest.approx(3, abs=1e-5)
     assert y.info.work["evaluations"] < 2000
+    # Only round-off is left, and the errors allow for it.
+    assert (abs(y.mean() - [1, 2, 3]) <= y.error.mean()).all()
+    assert (abs(y.cov() - weights @ weights.T) <= y.error.cov()).all()
 
 
 def test_errors_hold_after_adaptive_stopping():

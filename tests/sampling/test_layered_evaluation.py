@@ -58,6 +58,14 @@ def test_a_branching_network_whether_or_not_units_stay_off(branching, noise):
     np.testing.assert_allclose(Layered(frozen(net))(x).T, by_torch(module, x), atol=1e-6)
 
 
+def test_threads_share_the_blocks(branching):
+    layered, x, results = Layered(frozen(branching[1])), np.random.default_rng(0).normal(size=(150, 800)), []
+    for threads in (2, 1):
+        torch.set_num_threads(threads)
+        results.append(layered(x))
+    assert (results[0] == results[1]).all()
+
+
 def test_a_live_network_is_prepared_once_and_again_when_any_weight_changes(branching):
     module, net = branching
     assert frozen(net) is frozen(net)

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 import torch
-from scipy import stats
+from scipy import integrate, special, stats
 
 import pushforward as pf
 from pushforward.errors import NoDensityError, WorkLimitError
 from pushforward.graph import ops
+from pushforward.methods.sampling.sampler import Sampler
 from pushforward.results.info import Info
 from pushforward.results.sampled_marginal import SampledMarginal
 from tests.networks import RELU, chain, dense, random_mlp
@@ -103,3 +104,16 @@ def test_moments_and_their_errors_hold_at_any_size(method, size):
             y.cov()
     elif size > 1e-150:
         assert abs(y.cov()[0, 0] - std**2) <= 2 * y.error.cov()[0, 0] < 0.1 * std**2
+
+
+def test_an_unlikely_class_has_an_error_that_allows_for_unseen_points():
+    y = pf.propagate(chain(1, dense([[0], [5]], [0, -25])), pf.Normal([0], std=1.0), "sobol", 0.05)
+    truth = integrate.quad(lambda x: special.expit(5 * x - 25) * stats.norm.pdf(x), -10, 12)[0]
+    assert abs(y.class_probabilities()[1] - truth) <= y.error.class_probabilities()[1] <= 0.05
+
+
+@pytest.mark.parametrize("size", [1e-200, 1e160])
+def test_weights_beyond_single_precision_fail_its_trial(size):
+    net, law = chain(2, dense([size, -size])), pf.Normal([0, 0], std=1.0)
+    assert Sampler(net, law, 0.01, 0, sobol=True).round_off == 0
+    assert Sampler(chain(2, dense([1, -1])), law, 0.01, 0, sobol=True).round_off > 0

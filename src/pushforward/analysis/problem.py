@@ -6,7 +6,7 @@ from typing import Any
 
 from pushforward.arrays import Shape
 from pushforward.errors import ArgumentError
-from pushforward.frontends.load import load
+from pushforward.frontends.load import load_for
 from pushforward.graph.folding import frozen
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
@@ -19,7 +19,7 @@ def checked_network(source: Any, law: Law) -> Network:
             f"The inputs must be described by a law such as pushforward.Normal(mean, std=...); got "
             f"{type(law).__name__}. Wrap SciPy distributions in pushforward.Joint([...])."
         )
-    net = source if isinstance(source, Network) else load(source, example_shape=law.shape)
+    net = source if isinstance(source, Network) else load_for(source, law.shape)
     if not fits_input(net, law.shape):
         raise ArgumentError(
             f"The law describes {law.size} inputs in shape {law.shape}, but the network takes "

@@ -7,7 +7,7 @@ from torch import Tensor
 from pushforward.arrays import Floats
 from pushforward.errors import UnsupportedError
 from pushforward.graph import ops
-from pushforward.graph.evaluate import apply, apply_quickly
+from pushforward.graph.evaluate import apply, apply_quickly, pooling_windows
 from pushforward.graph.network import Network, Node
 from pushforward.laws.base import Law
 from pushforward.laws.parts import Part
@@ -56,7 +56,7 @@ def mean_gradients(net: Network, x: Floats, weights: Floats) -> Floats:
         tangents = torch.zeros(len(weights), *net.input_shape, dtype=torch.float32, requires_grad=True)
         points = torch.tensor(x, dtype=torch.float32).reshape(-1, *net.input_shape)
         y = net.walk((points, tangents), _linearised)[1].reshape(weights.shape)
-        (found,) = torch.autograd.grad(y, tangents, torch.tensor(weights, dtype=torch.float32))
+        (found,) = torch.autograd.grad((y * torch.tensor(weights)).sum(), tangents)
     return np.nan_to_num(found.reshape(len(weights), -1).double().numpy(), posinf=0.0, neginf=0.0)
 
 
@@ -68,6 +68,11 @@ def _linearised(node: Node, *inputs: tuple[Tensor, Tensor]) -> tuple[Tensor, Ten
     if isinstance(node.op, ops.Rectifier | ops.Smooth):
         y = apply(node.op, x := points[0].detach().requires_grad_())
         return y.detach(), tangents[0] * torch.autograd.grad(y.sum(), x)[0].mean(dim=0)
+    if isinstance(node.op, ops.MaxPool):
+        y = apply(node.op, points[0])
+        wins = (pooling_windows(node.op, points[0], -torch.inf) == y[..., None]).sum(dim=0)
+        shares = wins / wins.sum(dim=-1, keepdim=True)
+        return y, (pooling_windows(node.op, tangents[0], 0.0) * shares).sum(dim=-1)
     moved = ((x[:, None] + (step - step.detach())).flatten(0, 1) for x, step in inputs)
     y = apply(node.op, *moved).unflatten(0, (len(points[0]), -1))
     return y[:, 0].detach(), y.mean(dim=0)

@@ -89,6 +89,10 @@ class SampledDistribution(Distribution):
         replicates, points = rng.integers(self._replicates, size=n), rng.integers(self._points, size=n)
         return self._values[:, replicates, points].T.copy()
 
+    def _class_probabilities(self) -> Estimate:
+        # The mean of an unlikely class comes from the rare points at which it is likely.
+        return with_unseen(super()._class_probabilities(), self._replicates * self._points)
+
     def _cov(self) -> Estimate:
         mean, sizes = self.estimate_mean().value, units(self._values)
         deviations = ((rows - mean) / sizes for rows in self._rows())

@@ -21,7 +21,7 @@ from pushforward.graph.network import Network, Node
 from pushforward.methods.sampling.exact import SIGMOID, SILU, TANH
 from pushforward.methods.sampling.layers import HIGH, LOW, TILE, Flags, Rows, combine, mix, no_bounds, squash
 from pushforward.methods.sampling.simd import LANES, Singles
-from pushforward.methods.sampling.work import network_operations
+from pushforward.methods.sampling.work import in_parallel, network_operations
 
 # Row 0 of the memory is zero, and stands for padding. The inputs follow.
 _FIRST_INPUT = 1
@@ -63,11 +63,11 @@ class _Layer:
 
 
 class Layered:
-    """Evaluates a network that `suits`, in single precision. Threads may share it."""
+    """Evaluates a network that `suits`, in single precision."""
 
     def __init__(self, net: Network) -> None:
         self._layers: list[_Layer] = []
-        self._height = _FIRST_INPUT + net.input_size
+        self._height, self._operations = _FIRST_INPUT + net.input_size, network_operations(net)
         readers = Counter(source for node in net.nodes for source in node.inputs)
         # The rows [1, *shape] of each node that is yet to be read, and the layer whose whole result it is.
         self._tables = {0: torch.arange(_FIRST_INPUT, self._height).reshape(1, *net.input_shape)}
@@ -89,7 +89,12 @@ class Layered:
         self._outputs = self._tables.popitem()[1].flatten().numpy()
 
     def __call__(self, x: Floats) -> Floats:
-        """The outputs [outputs, n] at inputs [n, size]."""
+        """The outputs [outputs, n] at inputs [n, size], which do not depend on the number of threads."""
+        share = LANES * max(1, math.ceil(len(x) / LANES / torch.get_num_threads()))
+        jobs = [x[start : start + share] for start in range(0, len(x), share)]
+        return np.hstack(list(in_parallel(self._evaluate, jobs, len(x) * self._operations)))
+
+    def _evaluate(self, x: Floats) -> Floats:
         spare = np.empty((self._height + 1) * LANES, np.float32)
         memory = spare[(-spare.ctypes.data & 63) // 4 :][: self._height * LANES].reshape(-1, LANES)
         alive = np.empty(self._height, np.bool_)

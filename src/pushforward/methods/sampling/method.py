@@ -67,6 +67,8 @@ class MonteCarlo(_Sampling):
 class SamplingRun(Run):
     """The sample of the method with this `name`, with its first round drawn. `Sampler` takes the `gradients`."""
 
+    _most_replicates = MOST_REPLICATES
+
     def __init__(
         self,
         name: str,
@@ -92,7 +94,9 @@ class SamplingRun(Run):
         first = max(256, 12 / tol, min(24 / tol, 1e7 / self._sampler.operations))
         self.size = Size.at_most(min(first, 2**16, self.limit))
         self._fill(self.size)
-        self._tally = Tally(self._values, net.outputs, min(MOST_REPLICATES, self.limit // self.size.points))
+        self._tally = Tally(
+            self._values, net.outputs, min(self._most_replicates, self.limit // self.size.points)
+        )
         self.error = self._largest_error()
 
     @cached_property

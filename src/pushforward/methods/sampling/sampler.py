@@ -1,6 +1,7 @@
 """A network's outputs at the points of a law, by the fastest evaluator that is shown to be accurate."""
 
 import numpy as np
+import torch
 from scipy.special import ndtr
 
 from pushforward.arrays import Floats, Ints
@@ -48,12 +49,13 @@ class Sampler:
         if gradients is not None and not self._normal:
             self._embedding = None
         self._points = Points(law.variates, seed, sobol)
-        self._origin = np.empty(0)
+        self._origin, self._trial_round_off = np.empty(0), 0.0
         self._compiled = self._compile() if tol >= _SINGLE_TOL else None
         self._single = self._compiled is not None or (tol >= _SINGLE_TOL and self._single_suffices())
         self._checked_for_point_masses = False
         rows = min(2**17 // law.variates, 2**21 // (law.size + net.outputs.size))
-        self.chunk = max(LANES if suits(self._body) else 8, rows)
+        blocks = torch.get_num_threads() if self._compiled is None and suits(self._body) else 0
+        self.chunk = max(8, rows, blocks * LANES)
         axes = np.arange(law.variates * self._normal) if self._embedding is not None else law.rotatable()
         self._scores = gradients is not None or len(axes) > 0
         self._rotation: Rotation | None = None
@@ -65,19 +67,23 @@ class Sampler:
 
     @property
     def threadsafe(self) -> bool:
-        """Whether threads may share `outputs`. Torch has its own, and other laws may run the user's code."""
-        own_kernels = self._compiled is not None or (self._single and suits(self._body))
-        return self._embedding is not None and own_kernels and self._checked_for_point_masses
+        """Whether threads may share `outputs`. Other evaluators have their own; other laws may run user code."""
+        return self._embedding is not None and self._compiled is not None and self._checked_for_point_masses
 
     @property
     def operations(self) -> float:
         """The work for one point."""
-        per_variate = 50 if self._embedding is not None and self._compiled is not None else 300
-        variates = 200 + self._points.dimension * per_variate * (1 + (self._embedding is None))
+        per_variate = 600 if self._embedding is None else 300 if self._compiled is None else 50
+        variates = 200 + self._points.dimension * per_variate
         if self._compiled is not None:
             return variates + 0.5 * network_operations(self._body) + 1000 * (self._head is not None)
         weight = 4 if not self._single else 1 if suits(self._body) else 2
         return variates + weight * network_operations(self._net)
+
+    @property
+    def round_off(self) -> float:
+        """How far single precision may have moved all the outputs, over their spread. The trial is small."""
+        return 2 * (self._trial_round_off + 2.0**-23) if self._single else 0.0
 
     def outputs(self, replicates: range, start: int, stop: int) -> Floats:
         """The outputs [outputs, replicates * points] at points `start:stop` of some replicates."""
@@ -144,7 +150,8 @@ class Sampler:
         return self._agree(evaluate_quickly(self._body, x), evaluate(self._body, x[:_DOUBLE_POINTS]))
 
     def _agree(self, single: Floats, double: Floats) -> bool:
-        return _relative_round_off(single, double, np.sort(single)) <= _ROUND_OFF_SHARE * self._tol
+        self._trial_round_off = _relative_round_off(single, double, np.sort(single))
+        return self._trial_round_off <= _ROUND_OFF_SHARE * self._tol
 
     def _at_scores(self, z: Floats) -> Floats:
         """The body's outputs [outputs, n] at normal variates [variates, n], before any rotation."""
@@ -188,14 +195,15 @@ def _relative_round_off(single: Floats, double: Floats, ordered: Floats) -> floa
     n, compared, worst = single.shape[1], double.shape[1], 0.0
     for k in range(len(single)):
         square, narrowest = 0.0, np.inf
-        for i in range(compared):
-            square += (single[k, i] - double[k, i]) ** 2
         for i in range(n - n // 3):
             narrowest = min(narrowest, ordered[k, i + n // 3] - ordered[k, i])
-        if not np.isfinite(square):
+        for i in range(compared):
+            if single[k, i] != double[k, i]:
+                square += ((single[k, i] - double[k, i]) / (1.5 * narrowest)) ** 2
+        # Not `isfinite`, which subtracts a number from itself and is lost when sums are reordered.
+        if not square < np.inf:
             return np.inf
-        if square > 0:
-            worst = max(worst, (square / compared) ** 0.5 / (1.5 * narrowest))
+        worst = max(worst, (square / compared) ** 0.5)
     return worst
 
 

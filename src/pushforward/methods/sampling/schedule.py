@@ -11,7 +11,7 @@ from pushforward.results.info import Info
 REPLICATES = 16
 MOST_REPLICATES = 64
 # The CDF is watched at some levels only. This margin keeps its errors within tol between them too.
-_MARGIN = 0.95
+MARGIN = 0.95
 # Errors up to this many tolerances are removed by more replicates, with less work than a doubling.
 _NEAR = 1.35
 
@@ -67,7 +67,7 @@ class Run(ABC):
 
     def finish(self, reason: str = "") -> Distribution:
         """Grow the sample until its error is within `tol` or its limit is reached."""
-        while (size := next_size(self.size, self.error / self.tol, self.limit)) != self.size:
+        while (size := self._next_size()) != self.size:
             self.extend(size)
         return self.result(reason)
 
@@ -80,6 +80,9 @@ class Run(ABC):
             else ""
         )
         return Info(method, "statistical", not shortfall, reason, {unit: self.size.total, **work}, shortfall)
+
+    def _next_size(self) -> Size:
+        return next_size(self.size, self.error / self.tol, self.limit)
 
 
 def grow(extend: Callable[[Size], float], first: Size, tol: float, limit: int) -> tuple[Size, float]:
@@ -95,7 +98,7 @@ def grow(extend: Callable[[Size], float], first: Size, tol: float, limit: int) -
 
 def next_size(size: Size, excess: float, limit: int) -> Size:
     """What to grow to when the error is `excess` tolerances; the same size if it suffices or cannot grow."""
-    excess /= _MARGIN
+    excess /= MARGIN
     if excess <= 1:
         return size
     replicates, points = size

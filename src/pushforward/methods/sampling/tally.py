@@ -110,7 +110,7 @@ def _largest_errors(
         for r in range(replicates):
             column[r] = sums[r, k, _SQUARES] / points - 2 * mean * column[r] + mean**2
         std, std_error = scalar_root(*scalar_average(column, factor))
-        if not math.isfinite(mean_error + std_error):
+        if not mean_error + std_error < math.inf:
             return math.inf, math.inf
         noise = std <= ROUND_OFF * abs(origins[k] + mean)
         if not noise:
