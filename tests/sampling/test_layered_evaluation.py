@@ -6,9 +6,11 @@ import torch
 from torch import nn
 
 import pushforward as pf
+from pushforward.graph import ops
 from pushforward.graph.folding import frozen
 from pushforward.methods.sampling.layered import Layered, suits
 from tests.contract_cases import OP_CASES
+from tests.networks import chain
 from tests.sampling.op_networks import op_network
 
 WITHOUT_RULE = {"conv1d", "prelu", "multiply", "softmax", "log_softmax", "layer_norm", "foreign"}
@@ -56,6 +58,12 @@ def test_a_branching_network_whether_or_not_units_stay_off(branching, noise):
     x = rng.normal(size=800) + noise * rng.normal(size=(70, 800))
     assert suits(frozen(net))
     np.testing.assert_allclose(Layered(frozen(net))(x).T, by_torch(module, x), atol=1e-6)
+
+
+def test_zeros_that_the_model_pads_with_take_part_in_pooling():
+    padded = ops.Gather(torch.tensor([[-1, 0, 1, 2]]))
+    net = chain(3, padded, ops.MaxPool((3,), (2,), ((1, 1),), (1,)))
+    assert Layered(net)(np.array([[-3.0, -2, -1]])).tolist() == [[0], [-1]]
 
 
 def test_threads_share_the_blocks(branching):

@@ -22,7 +22,7 @@ from pushforward.results.sampled_errors import (
 )
 from pushforward.results.sampled_marginal import SampledMarginal, sample_moments, window_density
 
-MAX_COVARIANCE_OUTPUTS = 4096
+_MOST_COVARIANCE_OUTPUTS = 4096
 
 
 class SampledDistribution(Distribution):
@@ -48,10 +48,10 @@ class SampledDistribution(Distribution):
         return self._moments[1]
 
     def estimate_cov(self) -> Estimate:
-        if len(self) > MAX_COVARIANCE_OUTPUTS:
+        if len(self) > _MOST_COVARIANCE_OUTPUTS:
             raise WorkLimitError(
                 f"The covariance of {len(self):,} outputs is too large; the limit is "
-                f"{MAX_COVARIANCE_OUTPUTS:,}. Use std(), or project(weights).std()."
+                f"{_MOST_COVARIANCE_OUTPUTS:,}. Use std(), or project(weights).std()."
             )
         return self._cov()
 

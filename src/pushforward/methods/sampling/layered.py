@@ -124,8 +124,10 @@ class Layered:
                 channels = -len(window) - 1
                 return self._mixed(op, taps.movedim(channels - 1, -1).flatten(-2)).movedim(-1, channels)
             case ops.MaxPool():
-                taps = pooling_windows(op, x, 0)
-                table = self._combined(taps.where(taps > 0, taps.amax(-1, keepdim=True)), 1.0, -math.inf)
+                # Padding never wins, so another member of its window stands in for it.
+                taps = pooling_windows(op, x, -1)
+                taps = taps.where(taps >= 0, taps.amax(-1, keepdim=True).clamp(min=0))
+                table = self._combined(taps, 1.0, -math.inf)
                 self._layers[-1].largest = True
                 return table
             case ops.AvgPool():
