@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 import pushforward as pf
-from pushforward.errors import NoDensityError, UnsupportedError, WorkLimitError
+from pushforward.errors import ArgumentError, NoDensityError, UnsupportedError, WorkLimitError
 from pushforward.graph import ops
 from pushforward.methods.plt.forecast import forecast
 from tests.networks import RELU, chain, dense, random_mlp
@@ -182,6 +182,12 @@ def test_class_probabilities_meet_their_bound(tol):
     np.testing.assert_allclose(y.decision_probabilities(), special.ndtr([-0.22, 0.22]))
 
 
+@pytest.mark.parametrize("output", [None, 0.5, 1, "a"])
+def test_an_unknown_output_is_refused(output):
+    with pytest.raises(ArgumentError, match="There is no output"):
+        plt(chain(1, RELU), pf.Normal([0.0], std=1))[output]
+
+
 def test_ties_go_to_the_first_output():
     y = plt(chain(2, RELU, dense([[1, 0], [0, 1], [1, 0]])), pf.Normal([0.0, 0.0], std=1))
     np.testing.assert_allclose(y.decision_probabilities(), [5 / 8, 3 / 8, 0], atol=1e-14)
@@ -303,6 +309,34 @@ def test_saturated_class_probabilities_are_those_of_the_decisions():
     y, draws = plt(net, law, 1e-3), sobol_draws(net, law)
     np.testing.assert_allclose(y.class_probabilities(), special.softmax(draws, axis=1).mean(0), atol=1e-3)
     assert y.error.class_probabilities().max() <= 1e-3
+
+
+@pytest.mark.parametrize("d", [1, 2, 3])
+@pytest.mark.parametrize(("slope", "tol"), [(0.5, 1e-6), (1e2, 1e-8), (1e5, 1e-3), (1e8, 1e-3), (1e8, 1e-8)])
+def test_class_probabilities_across_a_cliff(d, slope, tol):
+    y = plt(chain(d, dense(np.full(d, slope / d**0.5), 0.3 * slope)), pf.Normal(np.zeros(d), std=1), tol)
+
+    def gain_over_a_step(logit):
+        return special.expit(-logit) * np.diff(stats.norm.pdf([logit / slope - 0.3, logit / slope + 0.3]))[0]
+
+    truth = special.ndtr(0.3) + integrate.quad(gain_over_a_step, 0, 50, epsabs=1e-12)[0] / slope
+    assert abs(y.class_probabilities()[1] - truth) <= y.error.class_probabilities()[1] <= tol
+
+
+def test_five_sharp_classes_in_three_dimensions_meet_their_bound():
+    net, law = random_mlp([3, 6, 5], seed=1), pf.Normal(np.zeros(3), std=30)
+    y, draws = plt(net, law, 1e-3), sobol_draws(net, law)
+    np.testing.assert_allclose(y.class_probabilities(), special.softmax(draws, axis=1).mean(0), atol=5e-4)
+    assert y.error.class_probabilities().max() <= 1e-3
+
+
+@pytest.mark.parametrize("method", ["plt", "lines"])
+@pytest.mark.parametrize("size", [1e160, 1e-170])
+def test_outputs_too_large_or_small_to_square(method, size):
+    y = pf.propagate(chain(1, RELU, dense(size)), pf.Normal([0.0], std=1), method)[0]
+    mean, variance = relu_moments(0, 1)
+    found = np.array([y.mean(), y.std(), y.ppf(0.9), y.pdf(size) * size * size]) / size
+    np.testing.assert_allclose(found, [mean, variance**0.5, special.ndtri(0.9), stats.norm.pdf(1)], rtol=1e-8)
 
 
 def test_narrow_components_far_apart_keep_their_digits():

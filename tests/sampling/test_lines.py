@@ -79,6 +79,12 @@ def test_lines_agree_with_brute_force_on_a_random_network():
     )
 
 
+def test_a_rare_component_far_from_the_rest_is_counted():
+    law = pf.GaussianMixture([[0] * 6, [1e3] * 6], np.eye(6), [1, 1e-7])
+    y = pf.propagate(chain(6, dense(np.ones(6))), law, "lines", 1e-2)
+    np.testing.assert_allclose(y.std(), (6 + 1e-7 * 6e3**2) ** 0.5, rtol=1e-2)
+
+
 def test_too_many_outputs_are_refused_by_name():
     with pytest.raises(WorkLimitError, match=r"'lines' takes at most 64 outputs.*'sobol'"):
         pf.propagate(random_mlp([1, 65]), LINE, "lines")

@@ -18,7 +18,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from pushforward.arrays import Floats, Ints
-from pushforward.jit import lean_kernel
+from pushforward.geometry.inner import inner_kernel
 
 NEIGHBOUR, FACET = 0, 1
 # NumPy scalars, because for a Python constant Numba would compile `clip` once more.
@@ -46,7 +46,8 @@ def new_workspace(dimension: int, vertices: int) -> Workspace:
         np.empty((vertices, dimension)),
         np.empty((vertices, 2, dimension), dtype=np.int32),
         np.empty(vertices),
-        np.empty((6, vertices)),
+        # A vector may run past the last entry, and rows a power of two apart would share lines of the cache.
+        np.empty((13, vertices + 8)),
         np.empty(16 * vertices, dtype=np.int32),
     )
 
@@ -86,7 +87,7 @@ def simplex_links(dimension: int) -> Ints:
     return np.stack([others, others], axis=1)
 
 
-@lean_kernel
+@inner_kernel
 def measure_heights(points: Floats, plane: Floats, level: float, heights: Floats) -> tuple[float, float]:
     """Fill `heights` with the affine function minus `level` at the vertices; return the least and greatest.
 
@@ -107,7 +108,7 @@ def measure_heights(points: Floats, plane: Floats, level: float, heights: Floats
     return lowest, highest
 
 
-@lean_kernel
+@inner_kernel
 def centroid(points: Floats, out: Floats) -> None:
     """The mean of the vertices, which lies inside the cell."""
     for axis in range(points.shape[1]):
@@ -117,7 +118,7 @@ def centroid(points: Floats, out: Floats) -> None:
         out[axis] = total / len(points)
 
 
-@lean_kernel
+@inner_kernel
 def copy_cell(points: Floats, links: Ints, out_points: Floats, out_links: Ints) -> int:
     for vertex in range(len(points)):
         for axis in range(points.shape[1]):
@@ -127,19 +128,15 @@ def copy_cell(points: Floats, links: Ints, out_points: Floats, out_links: Ints) 
     return len(points)
 
 
-@lean_kernel
+@inner_kernel
 def clip(points: Floats, links: Ints, rank: int, above: bool, work: Workspace, first: int) -> int:
     """Write the part of a cell above or below a plane to the stack at `first`; return its number of vertices.
 
     `work.heights` holds the vertices' heights over the plane. `rank` is the cell's dimension, which is less
     than that of its points if it is a section. The new vertices come last.
     """
-    out_points, out_links, heights, place = (
-        work.points[first:],
-        work.links[first:],
-        work.heights,
-        work.integers,
-    )
+    out_points, out_links = work.points[first:], work.links[first:]
+    heights, place = work.heights, work.integers
     if len(points) * (1 + rank) > len(out_points):
         raise MemoryError("A cell has outgrown its workspace.")
     kept, new_facet = 0, 0
@@ -177,7 +174,7 @@ def clip(points: Floats, links: Ints, rank: int, above: bool, work: Workspace, f
     return count
 
 
-@lean_kernel
+@inner_kernel
 def _slot_after_cut(slot: int, cut: int, rank: int) -> int:
     """Where a kept vertex's slot goes in the new vertex on its edge `cut`.
 
@@ -190,7 +187,7 @@ def _slot_after_cut(slot: int, cut: int, rank: int) -> int:
     return b if slot == a else a if slot == b else slot
 
 
-@lean_kernel
+@inner_kernel
 def _slot_of(links: Ints, vertex: int, row: int, value: int, rank: int) -> int:
     slot = 0
     for candidate in range(1, rank):
@@ -198,7 +195,7 @@ def _slot_of(links: Ints, vertex: int, row: int, value: int, rank: int) -> int:
     return slot
 
 
-@lean_kernel
+@inner_kernel
 def _close_cut(links: Ints, rank: int, kept: int, count: int) -> None:
     """Join the new vertices, by walking from each round the kept part of every two-dimensional face."""
     for start in range(kept, count):
@@ -221,7 +218,7 @@ def _close_cut(links: Ints, rank: int, kept: int, count: int) -> None:
             links[vertex, NEIGHBOUR, _slot_of(links, vertex, FACET, leave, rank)] = start
 
 
-@lean_kernel
+@inner_kernel
 def section(points: Floats, links: Ints, rank: int, work: Workspace, first: int) -> int:
     """Like `clip`, but write the cell of dimension `rank` - 1 in which the plane meets this one."""
     kept = 0
@@ -241,7 +238,7 @@ def section(points: Floats, links: Ints, rank: int, work: Workspace, first: int)
     return count
 
 
-@lean_kernel
+@inner_kernel
 def bisect(work: Workspace, first: int, count: int) -> tuple[int, int]:
     """Cut the cell on top of the stack by `work.heights`, and put its lower and upper parts in its place.
 

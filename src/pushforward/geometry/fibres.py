@@ -4,10 +4,11 @@ import numpy as np
 
 from pushforward.arrays import Floats, Ints
 from pushforward.geometry.cells import BOTTOM, Workspace, measure_heights, scratch, section
+from pushforward.geometry.inner import inner_kernel
 from pushforward.geometry.mesh import Mesh, integrate
 from pushforward.geometry.normal import normal_pdf
 from pushforward.geometry.vectors import dot
-from pushforward.jit import kernel, lean_kernel
+from pushforward.jit import kernel
 
 # A singular value this small, in units of each output's steepest slope, is round-off.
 _RANK_TOLERANCE = 1e-10
@@ -98,7 +99,7 @@ def _sum_over_fibres(
     return result
 
 
-@lean_kernel
+@inner_kernel
 def _locate(y: Floats, box: Floats, span: Floats, inverse: Floats, margin: Floats, fixed: Floats) -> bool:
     """Whether y may be in a cell's image. If so, `fixed` receives the coordinates that its fibre shares."""
     for output in range(len(y)):
@@ -117,7 +118,7 @@ def _locate(y: Floats, box: Floats, span: Floats, inverse: Floats, margin: Float
     return True
 
 
-@lean_kernel
+@inner_kernel
 def _enter_fibre(mesh: Mesh, cell: int, frame: Floats, fixed: Floats, vertices: Floats, fibre: Mesh) -> None:
     """Write the vertices and the measure to `fibre`, in the coordinates that the frame leaves free."""
     rank, density = len(fixed), mesh.density[min(cell, len(mesh.density) - 1)]

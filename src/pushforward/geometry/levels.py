@@ -7,11 +7,12 @@ import numpy as np
 
 from pushforward.arrays import Floats, Ints
 from pushforward.geometry.cells import BELOW, BOTTOM, Workspace, bisect, clip, copy_cell, measure_heights
+from pushforward.geometry.inner import inner_kernel
 from pushforward.geometry.mesh import Mesh, integrate
-from pushforward.jit import kernel, lean_kernel
+from pushforward.jit import kernel
 
 
-@lean_kernel
+@inner_kernel
 def _count_below(levels: Floats, value: float, inclusive: bool) -> int:
     """How many of the rising `levels` are below `value`, or equal to it if `inclusive`."""
     low, high = 0, len(levels)
@@ -36,23 +37,19 @@ def mass_below(
         whole[covering] += masses[cell]
         level = covering - 1
         while level >= 0 and levels[level] > lowest:
-            partial[level] += _mass_of_lower_part(mesh, cell, maps[cell, 0], levels[level], work, out)
+            first, end = mesh.starts[cell], mesh.starts[cell + 1]
+            measure_heights(mesh.points[first:end], maps[cell, 0], levels[level], work.heights)
+            count = clip(
+                mesh.points[first:end], mesh.links[first:end], mesh.points.shape[1], BELOW, work, BOTTOM
+            )
+            if count:
+                partial[level] += integrate(work.points[:count], work.links[:count], mesh, cell, work, out)
             level -= 1
     total = 0.0
     for level in range(len(levels)):
         total += whole[level]
         partial[level] += total
     return partial
-
-
-@lean_kernel
-def _mass_of_lower_part(
-    mesh: Mesh, cell: int, plane: Floats, level: float, work: Workspace, out: Floats
-) -> float:
-    first, end = mesh.starts[cell], mesh.starts[cell + 1]
-    measure_heights(mesh.points[first:end], plane, level, work.heights)
-    count = clip(mesh.points[first:end], mesh.links[first:end], mesh.points.shape[1], BELOW, work, BOTTOM)
-    return integrate(work.points[:count], work.links[:count], mesh, cell, work, out) if count else 0.0
 
 
 @kernel
@@ -62,10 +59,8 @@ def mass_of_largest(mesh: Mesh, maps: Floats, masses: Floats, work: Workspace) -
     for cell in range(len(masses)):
         start, end = mesh.starts[cell], mesh.starts[cell + 1]
         for winner in range(len(result)):
-            first, count = (
-                0,
-                copy_cell(mesh.points[start:end], mesh.links[start:end], work.points, work.links),
-            )
+            first = 0
+            count = copy_cell(mesh.points[start:end], mesh.links[start:end], work.points, work.links)
             for rival in range(len(result)):
                 for term in range(len(lead)):
                     lead[term] = maps[cell, rival, term] - maps[cell, winner, term]
@@ -75,10 +70,8 @@ def mass_of_largest(mesh: Mesh, maps: Floats, masses: Floats, work: Workspace) -
                     count = 0
                     break
                 if highest > 0:
-                    first, count = (
-                        first + count,
-                        clip(points, links, len(lead) - 1, BELOW, work, first + count),
-                    )
+                    first += count
+                    count = clip(points, links, len(lead) - 1, BELOW, work, first)
             if count and first:
                 points, links = work.points[first : first + count], work.links[first : first + count]
                 result[winner] += integrate(points, links, mesh, cell, work, out)
@@ -122,7 +115,7 @@ def add_mass_in_bins(
                     top += 1
 
 
-@lean_kernel
+@inner_kernel
 def _crossing_edges(
     points: Floats, plane: Floats, edges: Floats, low: int, high: int, heights: Floats
 ) -> tuple[int, int]:

@@ -6,7 +6,9 @@ import numpy as np
 
 from pushforward.arrays import Floats, Ints
 from pushforward.geometry.cells import Workspace
-from pushforward.geometry.normal import add_normal_integrals
+from pushforward.geometry.inner import inner_kernel
+from pushforward.geometry.normal import add_interval, add_polygon
+from pushforward.geometry.polyhedra import add_polyhedron
 from pushforward.geometry.simplices import add_affine_integrals, triangulate
 from pushforward.jit import kernel, lean_kernel
 
@@ -38,16 +40,24 @@ class Mesh(NamedTuple):
         return np.add.reduceat(self.points, self.starts[:-1]) / np.diff(self.starts)[:, None]
 
 
-@lean_kernel
+@inner_kernel
 def integrate(points: Floats, links: Ints, mesh: Mesh, cell: int, work: Workspace, out: Floats) -> float:
     """The mass of a piece of `cell`. An `out` of [1 + d, 1 + d] receives the integrals of (1, z)(1, z)^T."""
     for i in range(len(out)):
         for j in range(len(out)):
             out[i, j] = 0.0
-    if len(mesh.weights):
-        add_normal_integrals(points, links, mesh.centres, mesh.weights, work, out)
-    else:
+    centres, weights = mesh.centres, mesh.weights
+    if len(weights) == 0:
         add_affine_integrals(points, links, mesh.density[min(cell, len(mesh.density) - 1)], work, out)
+    elif points.shape[1] == 0:
+        for weight in weights:
+            out[0, 0] += weight
+    elif points.shape[1] == 1:
+        add_interval(min(points[0, 0], points[1, 0]), max(points[0, 0], points[1, 0]), centres, weights, out)
+    elif points.shape[1] == 2:
+        add_polygon(points, links, centres, weights, out)
+    else:
+        add_polyhedron(points, links, centres, weights, work, out)
     return out[0, 0]
 
 

@@ -2,10 +2,10 @@
 
 from pushforward.arrays import Floats, Ints
 from pushforward.geometry.cells import FACET, Workspace
-from pushforward.jit import lean_kernel
+from pushforward.geometry.inner import inner_kernel
 
 
-@lean_kernel
+@inner_kernel
 def triangulate(links: Ints, rank: int, memory: Ints) -> int:
     """Count the simplices of a cell, and write `rank` + 1 vertex numbers for each to the start of `memory`.
 
@@ -45,7 +45,7 @@ def triangulate(links: Ints, rank: int, memory: Ints) -> int:
     return filled // width
 
 
-@lean_kernel
+@inner_kernel
 def _lies_on(links: Ints, rank: int, vertex: int, facet: int) -> bool:
     found = False
     for slot in range(rank):
@@ -53,7 +53,7 @@ def _lies_on(links: Ints, rank: int, vertex: int, facet: int) -> bool:
     return found
 
 
-@lean_kernel
+@inner_kernel
 def _next_facet(links: Ints, rank: int, face: Ints, after: int) -> int:
     """The lowest-numbered facet above `after` that meets the face but not its first vertex, or -1."""
     best = -1
@@ -65,7 +65,7 @@ def _next_facet(links: Ints, rank: int, face: Ints, after: int) -> int:
     return best
 
 
-@lean_kernel
+@inner_kernel
 def _volume(points: Floats, simplex: Ints, edges: Floats) -> float:
     """By Gaussian elimination with pivoting, in the flat scratch array `edges`."""
     d, volume = points.shape[1], 1.0
@@ -88,7 +88,7 @@ def _volume(points: Floats, simplex: Ints, edges: Floats) -> float:
     return volume
 
 
-@lean_kernel
+@inner_kernel
 def add_affine_integrals(points: Floats, links: Ints, density: Floats, work: Workspace, out: Floats) -> None:
     """Add the integrals of density(z) p p^T over a cell, with p = (1, z), to `out`; only the mass if it is 1 x 1."""
     d = points.shape[1]

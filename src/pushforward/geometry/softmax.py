@@ -1,9 +1,13 @@
 """The integral of the softmax of piecewise affine scores over a mesh, with a bound on its error.
 
-On each piece the softmax is expanded to second order and integrated against the piece's exact moments. Along
-a step d whose entries span R, its third derivative is at most R^3 min(0.39, 2.75 e), where 1 - e is the leading
-class's probability. Pieces are halved until that remainder is small enough. Classes that have no
-chance on a piece are left out there, so that a sharp border between two classes is cut along one direction only.
+On each piece the softmax is expanded to second order and integrated against the piece's exact moments. Pieces
+are halved until the remainder on each is below one threshold, which for their number makes the sum least.
+Classes that have no chance on a piece are left out there, so that a sharp border between two classes is cut
+along one direction only.
+
+A class's probability is the sigmoid of its score less the log-sum-exp of the others. Along a step whose entries
+span 1, the first three derivatives of that argument are at most a, a (1 - a) and a^2 (1 - a) for some a <= 1. By
+the chain rule the probability's third derivative is at most min(1/8, 1.06 e), where the leading class has 1 - e.
 """
 
 import math
@@ -12,64 +16,89 @@ import numpy as np
 
 from pushforward.arrays import Floats, Ints
 from pushforward.geometry.cells import Workspace, bisect, centroid, copy_cell, measure_heights
+from pushforward.geometry.inner import inner_kernel
 from pushforward.geometry.mesh import Mesh, integrate
-from pushforward.jit import kernel, lean_kernel
+from pushforward.geometry.vectors import dot
+from pushforward.jit import kernel
 
 _DEEPEST = 200
+# The round-off in a piece's second moments, which the square of a steep slope magnifies.
+_ROUND_OFF = 1e-15
 
 
 @kernel
 def integrate_softmax(
-    mesh: Mesh, scores: Floats, tol: float, allowance: float, most: int, work: Workspace
+    mesh: Mesh,
+    moments: Floats,
+    scores: Floats,
+    threshold: float,
+    negligible: float,
+    most: int,
+    work: Workspace,
 ) -> tuple[Floats, float, int]:
     """The integral [classes] for `scores` [cells, classes, 1 + d], its error bound, and the cuts made.
 
-    The bound is at most `tol` times the mesh's mass, plus `allowance`, which lets light pieces stay large.
-    It is infinite if that takes more than `most` cuts.
+    `moments` are the cells'. The classes left out of a piece have less than `negligible` there. The bound is
+    infinite if the threshold takes more than `most` cuts.
     """
     classes, width = scores.shape[1], scores.shape[2]
     total, bound, cuts = np.zeros(classes), 0.0, 0
-    middle, plane, moments = np.empty(width - 1), np.empty(width), np.empty((width, width))
-    softmax, slopes, rivals = (
-        np.empty(classes),
-        np.empty((classes, width - 1)),
-        np.empty(classes, dtype=np.int64),
-    )
-    stack, allowances = np.empty((_DEEPEST, 2), dtype=np.int64), np.empty(_DEEPEST)
+    middle, plane, centred = np.empty(width - 1), np.empty(width), np.empty((width, width))
+    softmax, slopes = np.empty(classes), np.empty((classes, width - 1))
+    rivals = np.empty(classes, dtype=np.int64)
+    # For each piece on the stack: its first vertex and their count, and its moments.
+    stack, held = np.empty((_DEEPEST, 2), dtype=np.int64), np.empty((_DEEPEST, width, width))
     for cell in range(len(scores)):
         start, end = mesh.starts[cell], mesh.starts[cell + 1]
-        stack[0] = (0, copy_cell(mesh.points[start:end], mesh.links[start:end], work.points, work.links))
-        allowances[0], top = allowance / len(scores), 1
+        stack[0], top = (
+            (0, copy_cell(mesh.points[start:end], mesh.links[start:end], work.points, work.links)),
+            1,
+        )
+        _subtract(moments[cell], 0.0, moments[cell], held[0])
         while top:
             top -= 1
             first, count = stack[top]
-            points = work.points[first : first + count]
+            points, mass = work.points[first : first + count], max(held[top, 0, 0], 0.0)
             centroid(points, middle)
-            n, doubt, ignored = _find_rivals(points, scores[cell], middle, tol / 2 / classes, rivals)
+            n, doubt, ignored = _find_rivals(points, scores[cell], middle, negligible / classes, rivals)
             _expand(scores[cell], rivals[:n], middle, softmax, slopes)
             span = _span(points, scores[cell], rivals[:n], middle, plane)
-            mass = max(integrate(points, work.links[first : first + count], mesh, cell, work, moments), 0.0)
-            _centre_moments(moments, middle)
-            squared_span = min(span * span * mass, 2 * _scatter(slopes[:n], moments))
-            remainder = min(0.39, 2.75 * doubt) / 6 * span * max(squared_span, 0.0)
-            error = min(remainder, doubt * mass) + ignored * mass
-            if error > tol * mass + allowances[top] and top + 1 < _DEEPEST:
+            _centre_moments(held[top], middle, centred)
+            remainder = _remainder(slopes[:n], centred, span, doubt)
+            error = min(remainder, doubt * mass)
+            if error > threshold and top + 1 < _DEEPEST:
                 if cuts == most:
                     return total, np.inf, cuts
-                lowest, highest = measure_heights(points, plane, 0.0, work.heights)
-                measure_heights(points, plane, (lowest + highest) / 2, work.heights)
-                lower, upper = bisect(work, first, count)
+                lower, upper = _halve(plane, first, count, work)
                 if lower and upper:
+                    above = slice(first + lower, first + lower + upper)
+                    integrate(work.points[above], work.links[above], mesh, cell, work, held[top + 1])
+                    _subtract(held[top], 1.0, held[top + 1], held[top])
                     stack[top], stack[top + 1] = (first, lower), (first + lower, upper)
-                    allowances[top] = allowances[top + 1] = allowances[top] / 2
                     top, cuts = top + 2, cuts + 1
                     continue
-            _add_expansion(rivals[:n], softmax, slopes, moments, remainder <= doubt * mass, total)
-            bound += error
+            _add_expansion(rivals[:n], softmax, slopes, centred, remainder <= doubt * mass, total)
+            bound += error + ignored * mass
     return total, bound, cuts
 
 
-@lean_kernel
+@inner_kernel
+def _subtract(a: Floats, factor: float, b: Floats, out: Floats) -> None:
+    for i in range(len(out)):
+        for j in range(len(out)):
+            out[i, j] = a[i, j] - factor * b[i, j]
+
+
+@inner_kernel
+def _halve(plane: Floats, first: int, count: int, work: Workspace) -> tuple[int, int]:
+    """Bisect the top of the stack where an affine function is half-way through its range."""
+    points = work.points[first : first + count]
+    lowest, highest = measure_heights(points, plane, 0.0, work.heights)
+    measure_heights(points, plane, (lowest + highest) / 2, work.heights)
+    return bisect(work, first, count)
+
+
+@inner_kernel
 def _score(plane: Floats, z: Floats) -> float:
     value = plane[0]
     for axis in range(len(z)):
@@ -77,7 +106,7 @@ def _score(plane: Floats, z: Floats) -> float:
     return value
 
 
-@lean_kernel
+@inner_kernel
 def _find_rivals(
     points: Floats, scores: Floats, middle: Floats, negligible: float, rivals: Ints
 ) -> tuple[int, float, float]:
@@ -101,7 +130,7 @@ def _find_rivals(
     return count, odds / (1 + odds), ignored
 
 
-@lean_kernel
+@inner_kernel
 def _expand(scores: Floats, rivals: Ints, z: Floats, softmax: Floats, slopes: Floats) -> None:
     """Fill in the rivals' softmax at z, and the gradient of its logarithm."""
     highest, total = _score(scores[rivals[0]], z), 0.0
@@ -118,7 +147,7 @@ def _expand(scores: Floats, rivals: Ints, z: Floats, softmax: Floats, slopes: Fl
             slopes[k, axis] = scores[rivals[k], 1 + axis] - mean
 
 
-@lean_kernel
+@inner_kernel
 def _span(points: Floats, scores: Floats, rivals: Ints, middle: Floats, plane: Floats) -> float:
     """The most that a difference of two rivals' scores changes from the middle.
 
@@ -138,18 +167,19 @@ def _span(points: Floats, scores: Floats, rivals: Ints, middle: Floats, plane: F
     return span
 
 
-@lean_kernel
-def _centre_moments(moments: Floats, middle: Floats) -> None:
-    """Turn the integrals of (1, z)(1, z)^T into those of (1, z - middle)(1, z - middle)^T."""
+@inner_kernel
+def _centre_moments(moments: Floats, middle: Floats, out: Floats) -> None:
+    """Write the moments about `middle` to `out`, but for the first moments' copy in its first column."""
+    out[0, 0] = moments[0, 0]
     for i in range(len(middle)):
-        for j in range(len(moments)):
-            moments[1 + i, j] -= middle[i] * moments[0, j]
-    for j in range(len(middle)):
-        for i in range(len(moments)):
-            moments[i, 1 + j] -= middle[j] * moments[i, 0]
+        out[0, 1 + i] = moments[0, 1 + i] - middle[i] * moments[0, 0]
+        for j in range(len(middle)):
+            out[1 + i, 1 + j] = (
+                moments[1 + i, 1 + j] - middle[i] * moments[0, 1 + j] - middle[j] * out[0, 1 + i]
+            )
 
 
-@lean_kernel
+@inner_kernel
 def _mean_square(slope: Floats, moments: Floats) -> float:
     total = 0.0
     for i in range(len(slope)):
@@ -158,16 +188,19 @@ def _mean_square(slope: Floats, moments: Floats) -> float:
     return total
 
 
-@lean_kernel
-def _scatter(slopes: Floats, moments: Floats) -> float:
-    """The integral of the sum of squared changes of log-probability: at least half the squared span's."""
-    total = 0.0
+@inner_kernel
+def _remainder(slopes: Floats, moments: Floats, span: float, doubt: float) -> float:
+    """A bound on the error of the second-order expansion on a piece."""
+    # The sum of the squared changes of log-probability is at least half the square of their span.
+    scatter = noise = 0.0
     for k in range(len(slopes)):
-        total += _mean_square(slopes[k], moments)
-    return total
+        scatter += _mean_square(slopes[k], moments)
+        noise += _ROUND_OFF * dot(slopes[k], slopes[k])
+    squared_span = max(min(span * span * moments[0, 0], 2 * (scatter + noise)), 0.0)
+    return min(1 / 8, 1.06 * doubt) * (span * squared_span / 6 + noise)
 
 
-@lean_kernel
+@inner_kernel
 def _add_expansion(
     rivals: Ints, softmax: Floats, slopes: Floats, moments: Floats, second_order: bool, total: Floats
 ) -> None:

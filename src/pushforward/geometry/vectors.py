@@ -1,10 +1,10 @@
 """Vector arithmetic for kernels that allocate nothing."""
 
 from pushforward.arrays import Floats
-from pushforward.jit import lean_kernel
+from pushforward.geometry.inner import inner_kernel
 
 
-@lean_kernel
+@inner_kernel
 def dot(a: Floats, b: Floats) -> float:
     total = 0.0
     for i in range(len(a)):

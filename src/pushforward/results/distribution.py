@@ -1,7 +1,6 @@
 """The joint distribution of a network's flattened outputs."""
 
 import copy
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -224,7 +223,7 @@ def output_position(outputs: Outputs, output: int | str) -> int:
     if isinstance(output, str):
         if output in (outputs.names or ()):
             return (outputs.names or ()).index(output)
-    elif -outputs.size <= operator.index(output) < outputs.size:
+    elif isinstance(output, int | np.integer) and -outputs.size <= output < outputs.size:
         return int(output) % outputs.size
     named = f", or one of {list(outputs.names)}" if outputs.names else ""
     raise ArgumentError(f"There is no output {output!r}. Use 0 to {outputs.size - 1}{named}.")

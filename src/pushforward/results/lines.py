@@ -42,7 +42,7 @@ class LinesDistribution(Distribution):
         return with_bias(self._moments[1], (y.estimate_std() for y in self._checks))
 
     def estimate_cov(self) -> Estimate:
-        cov, error = self._bundle.spread(self.mean(), full=True)
+        cov, error = self._bundle.cov(self.mean())
         estimate = Estimate(cov, error + self._bundle.cut * np.outer(self.std(), self.std()))
         return with_bias(estimate, (y.estimate_cov() for y in self._checks))
 

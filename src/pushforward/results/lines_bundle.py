@@ -9,7 +9,7 @@ from pushforward.arrays import Floats
 from pushforward.results.info import Estimate
 from pushforward.results.lines_integrals import knot_weights
 from pushforward.results.lines_polylines import Polylines
-from pushforward.results.sampled_errors import average, root, with_unseen
+from pushforward.results.sampled_errors import average, in_units, root, units, with_unseen
 
 
 class Bundle(NamedTuple):
@@ -45,16 +45,25 @@ class Bundle(NamedTuple):
 
     def moments(self) -> tuple[Estimate, Estimate]:
         """The means and standard deviations [outputs]."""
-        origin, means = self.replicates[0].y[len(self.replicates[0].t) // 2], []
+        origin, sizes, means = self.replicates[0].y[len(self.replicates[0].t) // 2], self._units(), []
         for t, below, weight, y in self.replicates:
             linear = knot_weights(t, below, weight)[0]
             means.append(linear @ (y - origin) / linear.sum())
-        mean, error = average(np.array(means))
-        std, std_error = root(self.spread(origin + mean, full=False))
+        mean, error = (part * sizes for part in average(np.array(means) / sizes))
+        variances = self._spread(origin + mean, sizes, full=False)
+        std, std_error = (part * sizes for part in root(variances))
         return Estimate(origin + mean, error + self.cut * std), Estimate(std, std_error + self.cut * std)
 
-    def spread(self, mean: Floats, full: bool) -> Estimate:
-        """The variances about `mean`, or the `full` covariance."""
+    def cov(self, mean: Floats) -> Estimate:
+        sizes = self._units()
+        return in_units(self._spread(mean, sizes, full=True), sizes)
+
+    def _units(self) -> Floats:
+        """Sizes [outputs] by which to divide the outputs before they are squared."""
+        return units(np.array([np.abs(lines.y.T, order="C").max(axis=1) for lines in self.replicates]).T)
+
+    def _spread(self, mean: Floats, sizes: Floats, full: bool) -> Estimate:
+        """The variances about `mean`, or the `full` covariance, of the outputs divided by their `sizes`."""
         spreads = []
 
         def product(a: Floats, weights: Floats, b: Floats) -> Floats:
@@ -62,7 +71,7 @@ class Bundle(NamedTuple):
 
         for t, below, weight, y in self.replicates:
             linear, square, cross = knot_weights(t, below, weight)
-            y = y - mean
+            y = (y - mean) / sizes
             neighbours = product(y[1:], cross[1:], y[:-1])
             spreads.append((product(y, square, y) + neighbours + neighbours.T) / linear.sum())
         return average(np.array(spreads))

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from pushforward.arrays import Floats, Ints
-from pushforward.jit import kernel, lean_kernel
-from pushforward.results.lines_polylines import normal_cdf, normal_pdf
+from pushforward.geometry.inner import inner_kernel
+from pushforward.geometry.normal import normal_cdf, normal_pdf
+from pushforward.jit import kernel
 
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(4)
 # A class whose logit is this far below the largest has a probability under 1e-13.
@@ -37,7 +38,7 @@ def knot_weights(t: Floats, below: Floats, weight: Floats) -> Floats:
     return weights
 
 
-@lean_kernel
+@inner_kernel
 def _position(thresholds: Floats, value: float, guess: int) -> int:
     """How many of the rising thresholds are below the value."""
     while guess < len(thresholds) and thresholds[guess] < value:
@@ -83,7 +84,7 @@ def densities(t: Floats, weight: Floats, y: Floats, thresholds: Floats) -> Float
     return density
 
 
-@lean_kernel
+@inner_kernel
 def _largest(values: Floats) -> int:
     winner = 0
     for k in range(1, len(values)):
@@ -148,7 +149,7 @@ def softmax_masses(t: Floats, weight: Floats, y: Floats) -> Floats:
     return masses
 
 
-@lean_kernel
+@inner_kernel
 def _safe_step(scores: Floats, slopes: Floats) -> float:
     top, step = _largest(scores), 0.75
     for k in range(len(scores)):

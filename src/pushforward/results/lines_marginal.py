@@ -8,6 +8,7 @@ from scipy.special import ndtri
 from pushforward.arrays import Floats
 from pushforward.errors import NoDensityError
 from pushforward.results.info import Estimate, Info
+from pushforward.results.inversion import invert_cdf
 from pushforward.results.lines_bundle import Bundle, with_bias
 from pushforward.results.lines_integrals import densities, tails
 from pushforward.results.marginal import Marginal, checked_count
@@ -64,7 +65,7 @@ class LinesMarginal(Marginal):
         def within(radius: float) -> Estimate:
             windows = [tails(*own, rising + radius)[0] - tails(*own, rising - radius)[0] for own in shallow]
             total = np.array(steep) + np.maximum(windows, 0) / (2 * radius)
-            return with_unseen(average(total), draws * 2 * radius)
+            return Estimate(*np.divide(with_unseen(average(total * std), draws * 2 * radius / std), std))
 
         value, error = window_density(within, std * min(draws, 1e10) ** -0.2)
         estimate = Estimate(value[position], error[position] + self._bundle.cut / std)
@@ -76,8 +77,12 @@ class LinesMarginal(Marginal):
         k[q == 1] = -1
         t = grid[k]
         between = np.flatnonzero((k > 0) & (q < before[k] * (1 - 1e-13)))
-        k = k[between]
-        t[between] = self._solve(q[between], grid[k - 1], grid[k])
+        if len(k := k[between]):
+            # The search starts from the normal that meets the CDF at both ends of the bracket.
+            low, high = ndtri(np.clip([reached[k - 1], before[k]], 1e-16, 1 - 1e-16))
+            std = (grid[k] - grid[k - 1]) / np.maximum(high - low, 1e-9)
+            guess = grid[k] + std * (ndtri(q[between]) - high)
+            t[between] = invert_cdf(self._cdf, q[between], grid[k - 1], grid[k], guess, std)
         return t
 
     def point_masses(self) -> tuple[Floats, Floats]:
@@ -108,22 +113,13 @@ class LinesMarginal(Marginal):
         ends = [end(lines.y) for lines in self._bundle.replicates for end in (np.min, np.max)]
         inside = self._bundle.replicates[0].at_shares(np.random.default_rng(0).random(24))[:, 0]
         grid = np.unique(np.concatenate([atoms, [min(ends), max(ends)], inside]))
-        reached = np.maximum.accumulate(self._shares(grid, side=0).mean(axis=0))
+        reached = np.maximum.accumulate(self._cdf(grid))
         before = reached.copy()
         before[grid.searchsorted(atoms)] -= masses
         return grid, reached, before
 
-    def _solve(self, q: Floats, low: Floats, high: Floats) -> Floats:
-        """Where the CDF reaches q between `low` and `high`, found on normal scores, which are nearly linear."""
-        from scipy.optimize.elementwise import find_root
-
-        def excess(t: Floats, level: Floats) -> Floats:
-            return ndtri(self._shares(t, side=0).mean(axis=0).clip(1e-300, 1 - 1e-16)) - ndtri(level)
-
-        if len(q) == 0:
-            return q
-        tolerances = {"fatol": 1e-11, "xatol": 1e-13 * self.std()}
-        return find_root(excess, (low, high), args=(q,), tolerances=tolerances).x
+    def _cdf(self, t: Floats) -> Floats:
+        return self._shares(t, side=0).mean(axis=0)
 
     def _shares(self, t: Floats, side: int) -> Floats:
         """Each replicate's probability [replicates, thresholds] at most (side 0) or above (side 1) t."""

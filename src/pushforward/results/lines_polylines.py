@@ -1,6 +1,5 @@
 """Outputs that are piecewise linear along lines, on each of which the position t is standard normal."""
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +7,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from pushforward.arrays import Floats, Ints
-from pushforward.jit import kernel, lean_kernel
+from pushforward.geometry.normal import normal_cdf
+from pushforward.jit import kernel
 
 
 class Polylines(NamedTuple):
@@ -62,16 +62,6 @@ class Polylines(NamedTuple):
         start, length = self.t[pieces - 1], self.t[pieces] - self.t[pieces - 1]
         fraction = ((t - start) / np.maximum(length, 1e-300)).clip(0, 1)
         return self.y[pieces - 1] + fraction[:, None] * (self.y[pieces] - self.y[pieces - 1])
-
-
-@lean_kernel
-def normal_cdf(t: float) -> float:
-    return 0.5 * math.erfc(-t * math.sqrt(0.5))
-
-
-@lean_kernel
-def normal_pdf(t: float) -> float:
-    return math.exp(-0.5 * t * t) / math.sqrt(2 * math.pi)
 
 
 @kernel

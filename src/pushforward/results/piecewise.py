@@ -12,50 +12,41 @@ from pushforward.errors import ArgumentError, ConvergenceWarning, NoDensityError
 from pushforward.geometry.cells import scratch
 from pushforward.geometry.fibres import image_density, image_ranks
 from pushforward.geometry.levels import add_mass_in_bins, mass_of_largest
-from pushforward.geometry.softmax import integrate_softmax
 from pushforward.graph import ops
 from pushforward.graph.network import Network
 from pushforward.graph.passes import classifier_head
 from pushforward.laws.base import Law
 from pushforward.laws.parts import Embedding
-from pushforward.results.distribution import Distribution, class_scores
+from pushforward.results.distribution import Distribution
 from pushforward.results.info import Estimate, Info
+from pushforward.results.piecewise_cover import Cover
 from pushforward.results.piecewise_marginal import PiecewiseMarginal
-from pushforward.results.piecewise_moments import Moments, estimate_moments
-from pushforward.results.regions import Regions
-
-# The most cuts, times components of the law, in one integral of the softmax: some ten seconds' work.
-_MAX_SOFTMAX_WORK = 2_000_000
+from pushforward.results.piecewise_softmax import mean_softmax
+from pushforward.results.sampled_errors import in_units
 
 
 class PiecewiseDistribution(Distribution):
     """The result of PLT. Each query integrates the law over the linear regions, or over pieces cut from them."""
 
     def __init__(
-        self,
-        parts: Sequence[Regions],
-        embeddings: Sequence[Embedding],
-        net: Network,
-        law: Law,
-        tol: float,
-        info: Info,
+        self, cover: Cover, embeddings: Sequence[Embedding], net: Network, law: Law, info: Info
     ) -> None:
         super().__init__(net.outputs, info)
-        self._parts, self._embeddings, self._net, self._law, self._tol = parts, embeddings, net, law, tol
+        self._cover, self._embeddings, self._net, self._law = cover, embeddings, net, law
 
     def region_masses(self) -> Floats:
         """The probability of each region. They sum to 1, less what lies too far out to matter at `tol`."""
-        return np.concatenate([part.domain.masses for part in self._parts])
+        return np.concatenate([part.domain.masses for part in self._cover])
 
     def polygons(self) -> tuple[list[Floats], Floats, Floats]:
         """The regions of a law of rank two: their corners in order, their masses and their central outputs.
 
         Corners are in the units of the uncertain inputs if there are two, else in the law's own coordinates.
         """
-        if any(part.domain.mesh.dimension != 2 for part in self._parts):
+        if any(part.domain.mesh.dimension != 2 for part in self._cover):
             raise UnsupportedError("Regions are polygons only where the law has two uncertain dimensions.")
         corners, outputs, uncertain = [], [], self._law.uncertain
-        for part, embedding in zip(self._parts, self._embeddings, strict=True):
+        for part, embedding in zip(self._cover, self._embeddings, strict=True):
             mesh = part.domain.mesh
             centroids, cell = mesh.centroids(), np.repeat(np.arange(mesh.cells), np.diff(mesh.starts))
             points = mesh.points[np.lexsort((np.arctan2(*(mesh.points - centroids[cell]).T), cell))]
@@ -83,45 +74,45 @@ class PiecewiseDistribution(Distribution):
             )
         flat = at.reshape(-1, len(self))
         density = np.zeros(len(flat))
-        for part, ranks in zip(self._parts, self._ranks, strict=True):
+        for part, ranks in zip(self._cover, self._ranks, strict=True):
             if len(cells := np.flatnonzero(ranks == dimension)):
                 density += image_density(part.domain.mesh, part.maps, part.ranges, cells, dimension, flat)
-        return density.clip(0).reshape(at.shape[:-1]) / self._total
+        return density.clip(0).reshape(at.shape[:-1]) / self._cover.total
 
     def estimate_mean(self) -> Estimate:
-        return self._moments.mean
+        return self._cover.moments.mean
 
     def estimate_std(self) -> Estimate:
-        return self._moments.std
+        return self._cover.moments.std
 
     def estimate_cov(self) -> Estimate:
-        return self._moments.cov
+        return in_units(self._cover.moments.scaled_cov, self._cover.moments.sizes)
 
     def estimate_softmax(self) -> Estimate:
         return self._softmax
 
     def estimate_argmax(self) -> Estimate:
-        masses, error = np.zeros(len(self)), np.full(len(self), self._mass_error)
-        for part in self._parts:
+        masses, error = np.zeros(len(self)), np.full(len(self), self._cover.mass_error)
+        for part in self._cover:
             mesh = part.domain.mesh
             masses += mass_of_largest(mesh, part.maps, part.domain.masses, scratch(mesh.dimension))
         if self.approximated:
             units = np.eye(len(self))
             for pair in zip(*np.triu_indices(len(self), 1), strict=True):
                 error[list(pair)] += self.marginal(units[pair[0]] - units[pair[1]], "").undecided(np.zeros(1))
-        return Estimate((masses / self._total).clip(0, 1), error.clip(max=1))
+        return Estimate((masses / self._cover.total).clip(0, 1), error.clip(max=1))
 
     def estimate_histogram(self, edges: list[Floats]) -> Estimate:
         shape = [len(axis) - 1 for axis in edges]
-        masses, error = np.zeros(shape), np.full(shape, self._mass_error)
+        masses, error = np.zeros(shape), np.full(shape, self._cover.mass_error)
         joined, bounds = np.concatenate(edges), np.cumsum([0, *map(len, edges)])
-        for part in self._parts:
+        for part in self._cover:
             mesh = part.domain.mesh
             add_mass_in_bins(mesh, part.maps, joined, bounds, scratch(mesh.dimension), masses.ravel())
         for k, unit in enumerate(np.eye(len(self)) if self.approximated else ()):
             undecided = self.marginal(unit, "").undecided(edges[k])
             np.moveaxis(error, k, -1)[...] += undecided[:-1] + undecided[1:]
-        return Estimate((masses / self._total).clip(0, 1), error.clip(max=1))
+        return Estimate((masses / self._cover.total).clip(0, 1), error.clip(max=1))
 
     def estimate_pdf(self, points: Floats) -> Estimate:
         rank = max(int(ranks.max()) for ranks in self._ranks)
@@ -133,15 +124,13 @@ class PiecewiseDistribution(Distribution):
                 f"Use histogram(edges), y[k].pdf(t), or surface_pdf(points, {rank}) for the density on it."
             )
         density = self.surface_pdf(points, rank)
-        if self.approximated or any(part.domain.doubt is not None for part in self._parts):
+        if not self._cover.exact:
             return Estimate.approximate(density)
-        return Estimate(density, np.full(len(points), self._mass_error / self.std().prod()))
+        return Estimate(density, np.full(len(points), self._cover.mass_error / self.std().prod()))
 
     def marginal(self, weights: Floats, name: str) -> PiecewiseMarginal:
-        parts = [part.project(weights) for part in self._parts]
-        return PiecewiseMarginal(
-            parts, partial(_draw, self._net, self._law, weights), self._tol, self.info, name
-        )
+        draw = partial(_draw, self._net, self._law, weights)
+        return PiecewiseMarginal(self._cover.project(weights), draw, self.info, name)
 
     def draw(self, n: int, rng: np.random.Generator) -> Floats:
         return self._net(self._law.sample(n, rng))
@@ -149,7 +138,7 @@ class PiecewiseDistribution(Distribution):
     @property
     def approximated(self) -> bool:
         """Whether straight lines stand in for smooth activations."""
-        return self._parts[0].slack is not None
+        return self._cover.approximated
 
     @property
     def _ends_in_softmax(self) -> bool:
@@ -157,60 +146,26 @@ class PiecewiseDistribution(Distribution):
         return head is not None and isinstance(head.op, ops.Softmax)
 
     @cached_property
-    def _total(self) -> float:
-        return float(self.region_masses().sum())
-
-    @cached_property
-    def _mass_error(self) -> float:
-        return sum(part.domain.mass_error for part in self._parts)
-
-    @cached_property
-    def _moments(self) -> Moments:
-        return estimate_moments(self._parts, self._tol)
-
-    @cached_property
     def _ranks(self) -> list[np.ndarray]:
-        return [image_ranks(part.maps) for part in self._parts]
+        return [image_ranks(part.maps) for part in self._cover]
 
     @cached_property
     def _softmax(self) -> Estimate:
         # No probability moves by more than a quarter of the change in a difference of two scores.
-        inherited = self._mass_error + sum(
-            abs(part.domain.masses) @ part.slack.max(1) / 2 for part in self._parts if part.slack is not None
+        inherited = self._cover.mass_error + sum(
+            abs(part.domain.masses) @ part.slack.max(1) / 2 for part in self._cover if part.slack is not None
         )
-        wanted = max(self._tol - inherited, self._tol / 10)
-        target = max(wanted, 1e-3)
-        value, bound, work = self._integrate_softmax(target)
-        while bound == np.inf:
-            target *= 30
-            value, bound, work = self._integrate_softmax(target)
-        # The remainder is cubic in a piece's size, so the work grows no faster than the target falls.
-        while bound > wanted and target > wanted and work < _MAX_SOFTMAX_WORK / 10:
-            target = max(target / 8, wanted)
-            finer = self._integrate_softmax(target)
-            value, bound, work = finer if finer[1] < bound else (value, bound, _MAX_SOFTMAX_WORK)
-        if bound > wanted or inherited > self._tol:
+        wanted = max(self._cover.tol - inherited, self._cover.tol / 10)
+        value, bound = mean_softmax(self._cover, wanted)
+        if bound > wanted or inherited > self._cover.tol:
             cause = "within their work limit" if bound > wanted else "as the outputs are known no better"
             warnings.warn(
-                f"Class probabilities reached an error bound of {bound + inherited:.2g}, not tol={self._tol:g}, "
+                f"Class probabilities reached an error bound of {bound + inherited:.2g}, not tol={self._cover.tol:g}, "
                 f"{cause}.",
                 ConvergenceWarning,
                 stacklevel=5,
             )
         return Estimate(value.clip(0) / value.clip(0).sum(), np.full(len(value), min(bound + inherited, 1.0)))
-
-    def _integrate_softmax(self, tol: float) -> tuple[Floats, float, int]:
-        """The integral, its error bound and the work done. The bound is infinite past the work limit."""
-        value, bound, work = np.zeros(max(len(self), 2)), 0.0, 0
-        for part in self._parts:
-            mesh, scores = part.domain.mesh, class_scores(part.maps.swapaxes(1, 2)).swapaxes(1, 2).copy()
-            components, allowance = max(len(mesh.weights), 1), tol / 2 / len(self._parts)
-            most = (_MAX_SOFTMAX_WORK - work) // components
-            integral, error, cuts = integrate_softmax(
-                mesh, scores, tol / 2, allowance, most, scratch(mesh.dimension)
-            )
-            value, bound, work = value + integral, bound + error, work + cuts * components
-        return value, bound, work
 
 
 def _draw(net: Network, law: Law, weights: Floats, n: int, rng: np.random.Generator) -> Floats:

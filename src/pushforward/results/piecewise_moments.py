@@ -10,21 +10,36 @@ import numpy as np
 from pushforward.arrays import Floats
 from pushforward.errors import WorkLimitError
 from pushforward.results.info import Estimate
-from pushforward.results.regions import Regions
+from pushforward.results.regions import Regions, term_sizes
+from pushforward.results.sampled_errors import units
 
 # Round-off matters where an output's slope is this many times its standard deviation.
 _STEEP = 1e3
 _ROUND_OFF = 4 * float(np.finfo(float).eps)
+# Outputs with an exponent this small can be squared as they are.
+_SAFE_DIGITS = 60
 
 
 class Moments(NamedTuple):
+    """`scaled_cov` is the covariance of the outputs divided by `sizes`, since their own may overflow."""
+
     mean: Estimate
     std: Estimate
-    cov: Estimate
+    scaled_cov: Estimate
+    sizes: Floats
 
 
 def estimate_moments(parts: Sequence[Regions], tol: float) -> Moments:
-    """The moments, from a wider domain if what lies outside this one could move them by more than `tol`.
+    """The moments of outputs of any size."""
+    sizes = units(np.hstack([term_sizes(part.maps) for part in parts]))
+    if (abs(np.log10(sizes)) < _SAFE_DIGITS).all():
+        return Moments(*_estimate(parts, tol), np.ones(len(sizes)))
+    mean, std, cov = _estimate([part.project(np.diag(1 / sizes)) for part in parts], tol)
+    return Moments(Estimate(*np.multiply(mean, sizes)), Estimate(*np.multiply(std, sizes)), cov, sizes)
+
+
+def _estimate(parts: Sequence[Regions], tol: float) -> tuple[Estimate, Estimate, Estimate]:
+    """The mean, std and covariance, from a wider domain if what lies outside could move them by over `tol`.
 
     That happens in deep networks, where the only bound on the outputs out there is very loose.
     """
@@ -37,7 +52,7 @@ def estimate_moments(parts: Sequence[Regions], tol: float) -> Moments:
             parts = [part.widen(0.01 / excess) if part.widen else part for part in parts]
             mean, cov = _mean_and_cov(parts)
     round_off, steep = np.zeros((2, len(mean))), _STEEP * np.sqrt(np.diag(cov).clip(0))
-    if any((steep < abs(part.maps[:, :, 1:]).max(0, initial=0).T).any() for part in parts):
+    if any((steep < term_sizes(part.maps)[:, 1:].T).any() for part in parts):
         parts, errors = zip(*(_without_cliffs(part, mean) for part in parts), strict=True)
         round_off, (mean, cov) = np.sum(errors, axis=0), _mean_and_cov(parts)
     return _with_errors(parts, mean, cov, round_off)
@@ -82,7 +97,9 @@ def _reach(part: Regions, mean: Floats) -> Floats:
     return abs(middle - mean) + half_width
 
 
-def _with_errors(parts: Sequence[Regions], mean: Floats, cov: Floats, round_off: Floats) -> Moments:
+def _with_errors(
+    parts: Sequence[Regions], mean: Floats, cov: Floats, round_off: Floats
+) -> tuple[Estimate, Estimate, Estimate]:
     std = np.sqrt(np.diag(cov).clip(0))
     (mean_error, variance_error), squared_slack = round_off, np.zeros(len(std))
     for part in parts:
@@ -100,7 +117,7 @@ def _with_errors(parts: Sequence[Regions], mean: Floats, cov: Floats, round_off:
     slack = np.sqrt(squared_slack)
     lowest, highest = np.sqrt((std**2 - variance_error).clip(0)), np.sqrt(std**2 + variance_error)
     from_measure = np.sqrt(variance_error).clip(max=1e150)
-    return Moments(
+    return (
         Estimate(mean, mean_error),
         Estimate(std, slack + np.maximum(std - lowest, highest - std)),
         Estimate(

@@ -80,20 +80,16 @@ class Regions:
         return self.extent()
 
     def project(self, weights: Floats) -> "Regions":
-        """The regions of the single output `weights @ y`."""
-        if len(weights) == 1 and weights[0] == 1:
-            return self
-        sizes = abs(weights)
-        maps = (weights @ self.maps)[:, None, :]
-        settle_flat_maps(maps, sizes[None] @ abs(self.maps).max(0))
-        slack = None if self.slack is None else (self.slack @ sizes)[:, None]
+        """The regions of the outputs `weights @ y`, for weights [new outputs, outputs]."""
+        maps = weights @ self.maps
+        settle_flat_maps(maps, abs(weights) @ term_sizes(self.maps))
+        slack = None if self.slack is None else self.slack @ abs(weights).T
         widen = self.widen and partial(_project_wider, self.widen, weights)
         return Regions(self.domain, maps, slack, partial(_project_extent, self.extent, weights), widen)
 
     def shifted(self, direction: int) -> "Regions":
         """The regions moved up (1) or down (-1) by their slack, so that they bound the network."""
-        if self.slack is None:
-            return self
+        assert self.slack is not None
         maps = self.maps.copy()
         maps[:, :, 0] += direction * self.slack
         return Regions(self.domain, maps, None, self.extent)
@@ -106,12 +102,18 @@ class Regions:
 
 def _project_extent(extent: Callable[[], Floats], weights: Floats) -> Floats:
     middle, half_width = extent()
-    used = weights != 0
-    return np.array([[weights[used] @ middle[used]], [abs(weights[used]) @ half_width[used]]])
+    # An unbounded output does not count where its weight is zero.
+    return np.array([weights @ middle, (abs(weights) * np.where(weights != 0, half_width, 0)).sum(1)])
 
 
 def _project_wider(widen: Callable[[float], Regions], weights: Floats, factor: float) -> Regions:
     return widen(factor).project(weights)
+
+
+def term_sizes(maps: Floats) -> Floats:
+    """The largest size [outputs, 1 + d] of each term over all cells."""
+    # NumPy is several times as quick along the last axis.
+    return np.abs(maps.transpose(1, 2, 0), order="C").max(2)
 
 
 def settle_flat_maps(maps: Floats, sizes: Floats) -> None:

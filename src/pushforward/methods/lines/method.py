@@ -13,6 +13,7 @@ from pushforward.laws.base import Law
 from pushforward.methods.base import Method
 from pushforward.methods.lines.sheets import Sheets
 from pushforward.methods.lines.tracer import Traced, Tracer
+from pushforward.methods.sampling.rare_components import by_strata
 from pushforward.methods.sampling.schedule import REPLICATES, Run, Size
 from pushforward.methods.sampling.tally import LEVELS, ROUND_OFF
 from pushforward.methods.sampling.work import MOST_OPERATIONS, check_limit, in_parallel, network_operations
@@ -54,7 +55,11 @@ class Lines(Method):
                 f"Method 'lines' takes at most {_MOST_OUTPUTS} outputs and {_MOST_VARIATES:,} uncertain inputs; here "
                 f"there are {net.outputs.size:,} and {law.variates:,}. Use method 'auto' or 'sobol'."
             )
-        return LinesRun(net, Sheets(net, law), tol, seed, self.max_lines).finish()
+
+        def start(stratum: Law, tol: float) -> Run:
+            return LinesRun(net, Sheets(net, stratum), tol, seed, self.max_lines)
+
+        return by_strata(start, net, law, tol)
 
 
 def within_limits(net: Network, law: Law) -> bool:

@@ -14,6 +14,7 @@ from pushforward.methods.lines.walk import walk
 from pushforward.methods.sampling.points import Points
 from pushforward.methods.sampling.work import network_operations
 from pushforward.results.lines_polylines import Polylines
+from pushforward.results.sampled_errors import units
 
 # Beyond this many standard deviations lies a probability of 1e-15.
 _FULL_REACH = 8.0
@@ -61,6 +62,9 @@ class Tracer:
         self.chunk = max(1, min((4096 if sheets.exact else 256) // outputs, 2**20 // max(sheets.rank, 1)))
         self._checks = 0 if sheets.exact else int(min(1 / tol, 2**17 / outputs)) + 4 if self.single else 4
         y = np.concatenate([sheet.evaluate(sheet.typical(64))[0] for sheet in sheets.members])
+        # Lines are resolved in units in which the outputs can be squared.
+        self._units = units(y.T).clip(1)
+        y /= self._units
         self._resolution = Resolution(1.0, tol / 4, y.mean(axis=0), y.std(axis=0))
 
     def refine(self) -> bool:
@@ -101,12 +105,13 @@ class Tracer:
             y, weights = zip(
                 *(sheet.evaluate(bases[i] + s[:, None] * direction) for i, s in chunks), strict=True
             )
-            return np.concatenate(y), np.concatenate(weights)
+            return np.concatenate(y) / self._units, np.concatenate(weights)
 
         lines = resolve(on_lines, jitter, self.reach, self._resolution)
         line = np.repeat(np.arange(len(bases)), self._checks)
         t = ndtri((np.arange(self._checks) + shift[:, None]).ravel() / self._checks).clip(
             -self.reach, self.reach
         )
-        checks = np.array([on_lines(line, t)[0].T, lines.at(line, t).T])
+        checks = np.array([on_lines(line, t)[0].T, lines.at(line, t).T]) * self._units[:, None]
+        lines = lines._replace(y=lines.y * self._units)
         return Traced(lines, checks, 4 * (len(lines.t) + len(t)) * (network_operations(sheet.net) + 5000))

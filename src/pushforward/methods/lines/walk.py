@@ -7,8 +7,9 @@ changes the slope of one activation, and only this change is carried through the
 import numpy as np
 
 from pushforward.arrays import Floats, Ints
+from pushforward.geometry.inner import inner_kernel
 from pushforward.graph.stages import END, FIRST, Stages
-from pushforward.jit import kernel, lean_kernel
+from pushforward.jit import kernel
 from pushforward.methods.sampling.exact import add_multiple, add_sources, evaluate_exactly
 from pushforward.results.lines_polylines import Polylines
 
@@ -70,7 +71,7 @@ def _doubled(values: Floats) -> Floats:
     return larger
 
 
-@lean_kernel
+@inner_kernel
 def _line(
     layout: Ints,
     weights: Floats,
@@ -112,7 +113,7 @@ def _line(
     return knots, operations
 
 
-@lean_kernel
+@inner_kernel
 def _soonest(order: Ints) -> int:
     """The position of the least, or -1. Times that are not negative order as their bits do, which vectorises."""
     least, position = np.iinfo(np.int64).max, -1
@@ -123,7 +124,7 @@ def _soonest(order: Ints) -> int:
     return position
 
 
-@lean_kernel
+@inner_kernel
 def _start(
     layout: Ints, weights: Floats, low: Floats, high: Floats, leak: Floats, reach: float, state: Floats
 ) -> int:
@@ -144,7 +145,7 @@ def _start(
     return operations
 
 
-@lean_kernel
+@inner_kernel
 def _turn(
     layout: Ints,
     weights: Floats,
@@ -182,13 +183,13 @@ def _turn(
     return operations
 
 
-@lean_kernel
+@inner_kernel
 def _work(rows: int, width: int) -> int:
     """The operations for one stage, of which `rows` rows of the matrix were used."""
     return (rows + 8) * (500 + 10 * width)
 
 
-@lean_kernel
+@inner_kernel
 def _enter(state: Floats, unit: int, side: int, low: float, high: float, leak: float) -> None:
     """Put a unit below (-1), inside (0) or above (1) the range in which it is the identity."""
     state[_GAIN, unit] = leak if side else 1.0
@@ -196,7 +197,7 @@ def _enter(state: Floats, unit: int, side: int, low: float, high: float, leak: f
     state[_CEILING, unit] = np.inf if side > 0 else low if side else high
 
 
-@lean_kernel
+@inner_kernel
 def _schedule(state: Floats, first: int, end: int, reach: float) -> None:
     level, slope, when = state[_LEVEL, first:end], state[_SLOPE, first:end], state[_WHEN, first:end]
     floor, ceiling = state[_FLOOR, first:end], state[_CEILING, first:end]
@@ -206,7 +207,7 @@ def _schedule(state: Floats, first: int, end: int, reach: float) -> None:
         when[j] = max(crossing, 1e-300) if slope[j] != 0 and crossing < np.inf else np.inf
 
 
-@lean_kernel
+@inner_kernel
 def _pin_flats(
     layout: Ints,
     weights: Floats,

@@ -7,13 +7,13 @@ import numpy as np
 from pushforward.arrays import Floats
 from pushforward.errors import UnsupportedError
 from pushforward.graph import ops
-from pushforward.graph.lowering import lower
 from pushforward.graph.network import Network
 from pushforward.graph.stages import Stages
 from pushforward.laws.base import Law
 from pushforward.laws.parts import CubeDensity, UnitNormals
 from pushforward.methods.plt.enumeration import exact_goal, region_batches
-from pushforward.methods.plt.patches import Patch, exact_tail, patches_of
+from pushforward.methods.plt.patches import Patch, exact_tail
+from pushforward.methods.plt.plan import Plan
 from pushforward.results.distribution import class_scores
 
 MAX_RANK = 5
@@ -23,17 +23,20 @@ MAX_NORMAL_RANK = 3
 _SPACING = (0.0, 1.0, 0.75, 0.62, 0.54, 0.48)
 # The time to cut out a region, and to integrate one component of the law over it, in multiply-adds.
 _CUTTING = (0, 1_000, 3_000, 8_000, 40_000, 200_000)
-_INTEGRATING = (0, 200, 1_500, 15_000, 100_000, 2_000_000)
+_INTEGRATING = (0, 200, 1_000, 5_000, 100_000, 2_000_000)
+# Logits that spread further make sharper borders between classes, but those hold less probability.
+_SATURATED = 25
 
 
 class Forecast(NamedTuple):
     """The expected number of regions, and the multiply-adds to find them and answer a few queries.
 
-    For a network that names its classes, those include the class probabilities.
+    For a network that names its classes, those include the class probabilities. `PLT.follow` takes the plan.
     """
 
     regions: int
     operations: int
+    plan: Plan
 
 
 def forecast(net: Network, law: Law, tol: float) -> Forecast | None:
@@ -41,11 +44,11 @@ def forecast(net: Network, law: Law, tol: float) -> Forecast | None:
     if any(isinstance(node.op, ops.Smooth | ops.Softmax) for node in net.nodes):
         return None
     try:
-        patches = patches_of(law, exact_tail(tol))
-        if not all(map(has_closed_form, patches)):
+        patches = (plan := Plan(net, law, tol, exact_tail(tol))).patches
+        if not all(map(_has_closed_form, patches)):
             return None
         typical = max(patches, key=lambda patch: (patch.rank, patch.part.weight))
-        stages = lower(net, typical.part.embedding)
+        stages = plan.stages(typical)
     except UnsupportedError:
         return None
     slopes, d = _slopes_along_diameters(stages, typical), typical.rank
@@ -56,10 +59,10 @@ def forecast(net: Network, law: Law, tol: float) -> Forecast | None:
     operations = regions * (len(patches) * cutting + components * _INTEGRATING[d]) + len(patches) * 500_000
     if net.outputs.classes is not None:
         operations += _softmax_pieces(slopes, d, tol) * components * 4 * _INTEGRATING[d]
-    return Forecast(regions * len(patches), operations)
+    return Forecast(regions * len(patches), operations, plan)
 
 
-def has_closed_form(patch: Patch) -> bool:
+def _has_closed_form(patch: Patch) -> bool:
     """Whether the patch's measure is integrated over a region without a grid."""
     if isinstance(patch.part.measure, UnitNormals):
         return patch.rank <= MAX_NORMAL_RANK
@@ -77,7 +80,7 @@ def _regions(slopes: Floats, rank: int) -> int:
 
 def _softmax_pieces(slopes: Floats, rank: int, tol: float) -> int:
     """How many pieces class probabilities take: their size in logits goes as the cube root of `tol`."""
-    spread = np.ptp(class_scores(slopes), axis=1).mean()
+    spread = min(np.ptp(class_scores(slopes), axis=1).mean(), _SATURATED)
     return round((1 + spread / (6 * tol ** (1 / 3))) ** min(rank, max(slopes.shape[1] - 1, 1)))
 
 

@@ -1,5 +1,7 @@
 """The PLT method: its options, what it refuses, and refinement where it cannot be exact."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar
@@ -9,7 +11,6 @@ import numpy as np
 from pushforward.arrays import Floats
 from pushforward.errors import ArgumentError, ModelError, UnsupportedError, WorkLimitError
 from pushforward.geometry.mesh import Mesh
-from pushforward.graph.lowering import lower
 from pushforward.graph.network import Network
 from pushforward.graph.stages import END, FIRST, FIRST_SMOOTH, KIND, Stages
 from pushforward.laws.base import Law
@@ -18,17 +19,20 @@ from pushforward.methods.base import Method
 from pushforward.methods.plt.bounds import output_extent, unit_influences
 from pushforward.methods.plt.enumeration import Allowance, exact_goal, joined, region_batches
 from pushforward.methods.plt.forecast import MAX_NORMAL_RANK, MAX_RANK, expected_regions
-from pushforward.methods.plt.patches import Patch, exact_tail, patches_of
+from pushforward.methods.plt.patches import Patch, exact_tail
+from pushforward.methods.plt.plan import Plan
 from pushforward.methods.plt.search import Batch, Goal
 from pushforward.results.info import Info
 from pushforward.results.piecewise import PiecewiseDistribution
-from pushforward.results.regions import Domain, Regions, settle_flat_maps
+from pushforward.results.piecewise_cover import Cover
+from pushforward.results.regions import Domain, Regions, settle_flat_maps, term_sizes
 
 if TYPE_CHECKING:
     from pushforward.methods.plt.grid import Form
 
-_FIRST_THRESHOLD = 0.05
-_MOST_ROUNDS = 12
+_FIRST_THRESHOLDS = (0.05, 0.4, 3.2, 25.6)
+# Regions multiply by at most this from one round to the next.
+_MOST_GROWTH = 1000
 _CHECKED_LEVELS = np.linspace(0.005, 0.995, 45)
 
 
@@ -62,22 +66,24 @@ class PLT(Method):
             raise ArgumentError(f"max_regions must be a whole number above 0; got {self.max_regions!r}.")
 
     def run(self, net: Network, law: Law, tol: float, seed: int) -> PiecewiseDistribution:
-        # The result evaluates the network later, when it is asked for draws.
-        net, patches = net.snapshot(), self._patches(law, tol)
-        stages = [lower(net, patch.part.embedding) for patch in patches]
-        if not all(s.piecewise_linear for s in stages):
-            return self._refine_smooth(net, law, patches, stages, tol)
-        goals = [exact_goal(patch.centres, patch.radius) for patch in patches]
-        y = self._propagate(net, law, patches, stages, goals, tol, 0.8 * tol)
+        # A grid pays for every bit of the box, so it leaves out more.
+        return self.follow(Plan(net, law, tol, tol * 1e-5 if self.grid else exact_tail(tol)))
+
+    def follow(self, plan: Plan) -> PiecewiseDistribution:
+        """Run a problem that is already prepared, as by a forecast."""
+        self._check_ranks(plan.patches)
+        if not all(plan.stages(patch).piecewise_linear for patch in plan.patches):
+            return self._refine_smooth(plan)
+        y = self._propagate(plan, [exact_goal(patch.centres, patch.radius) for patch in plan.patches], 0.8)
         # Only a grid, or a tolerance near round-off, can fall short.
-        return _judged(y, tol) if tol < 1e-12 or any(map(self._needs_grid, patches)) else y
+        if plan.tol < 1e-12 or any(map(self._needs_grid, plan.patches)):
+            return _judged(y, _attained_error(y), plan.tol)
+        return y
 
     def _needs_grid(self, patch: Patch) -> bool:
         return patch.rank > 0 and (self.grid is not None or isinstance(patch.part.measure, CubeDensity))
 
-    def _patches(self, law: Law, tol: float) -> list[Patch]:
-        # A grid pays for every bit of the box, so it leaves out more.
-        patches = patches_of(law, tol * 1e-5 if self.grid else exact_tail(tol))
+    def _check_ranks(self, patches: list[Patch]) -> None:
         rank = max(patch.rank for patch in patches)
         if rank > MAX_RANK:
             raise UnsupportedError(
@@ -90,20 +96,14 @@ class PLT(Method):
                 f"The law has {normal_rank} normal dimensions; 'plt' is exact in up to {MAX_NORMAL_RANK}. Use "
                 "method 'lines' or 'sobol', or PLT(grid='linear') for a coarse tolerance."
             )
-        return patches
 
-    def _propagate(
-        self,
-        net: Network,
-        law: Law,
-        patches: list[Patch],
-        stages: list[Stages],
-        goals: list[Goal],
-        tol: float,
-        grid_tol: float,
-    ) -> PiecewiseDistribution:
-        allowance = Allowance(self.max_regions)
-        parts = [_find_regions(net, *each, allowance) for each in zip(patches, stages, goals, strict=True)]
+    def _propagate(self, plan: Plan, goals: list[Goal], grid_share: float) -> PiecewiseDistribution:
+        """One search of every patch. A grid's error may take `grid_share` of the tolerance."""
+        allowance, patches, grid_tol = Allowance(self.max_regions), plan.patches, grid_share * plan.tol
+        parts = [
+            _find_regions(plan.net, patch, plan.stages(patch), goal, allowance)
+            for patch, goal in zip(patches, goals, strict=True)
+        ]
         work = {"regions": sum(len(part.maps) for part in parts)}
         if gridded := [k for k, patch in enumerate(patches) if self._needs_grid(patch)]:
             from pushforward.methods.plt.grid import grid_regions
@@ -113,41 +113,57 @@ class PLT(Method):
                 parts[k] = grid_regions(parts[k], patches[k], self.grid or "linear", grid_tol, share)
             work["simplices"] = sum(len(parts[k].maps) for k in gridded)
         embeddings = [patch.part.embedding for patch in patches]
-        return PiecewiseDistribution(parts, embeddings, net, law, tol, Info(self.name, "exact", work=work))
+        info = Info(self.name, "exact", work=work)
+        return PiecewiseDistribution(Cover(parts, plan.tol), embeddings, plan.net, plan.law, info)
 
-    def _refine_smooth(
-        self, net: Network, law: Law, patches: list[Patch], stages: list[Stages], tol: float
-    ) -> PiecewiseDistribution:
-        """Follow the smooth activations ever more closely. The error falls in step with the threshold."""
-        spread = net(law.sample(256)).std(0)
+    def _refine_smooth(self, plan: Plan) -> PiecewiseDistribution:
+        """Follow the smooth activations ever more closely, while that helps and the regions fit."""
+        draws = plan.net(plan.law.sample(256))
+        spread = np.hypot.reduce(draws - draws.mean(0)) / len(draws) ** 0.5
         weights = 1 / np.where(spread > 0, spread, 1.0) / len(spread)
-        goals = [_smooth_goal(s, patch, weights) for s, patch in zip(stages, patches, strict=True)]
-        rank, threshold, y, last = max(patch.rank for patch in patches), _FIRST_THRESHOLD, None, False
-        least_error, helpful = np.inf, threshold
-        for _ in range(_MOST_ROUNDS):
-            try:
-                goals = [goal._replace(threshold=threshold) for goal in goals]
-                y = self._propagate(net, law, patches, stages, goals, tol, tol / 2)
-            except WorkLimitError:
-                if y is not None:
-                    break
-                if threshold > 100 * _FIRST_THRESHOLD:
-                    raise
-                threshold *= 8
-                continue
-            error = _attained_error(y)
-            if error < 0.95 * least_error:
-                least_error, helpful = error, threshold
-            # Cells are halved, so the error falls in steps, and a small change of the threshold may miss one.
-            stalled = threshold < helpful / 8
-            # Regions multiply as the threshold to the power -rank / 2.
-            affordable = (y.info.work["regions"] / (0.4 * self.max_regions)) ** (2 / rank)
-            if error <= tol or stalled or last or affordable > 0.7:
-                break
-            wanted = max(min(0.7 * tol / error, 1 if threshold == helpful else 0.4), 1e-3 ** (2 / rank))
-            threshold, last = threshold * max(wanted, affordable), affordable > wanted
-        assert y is not None
-        return _judged(y, tol)
+        goals = [_smooth_goal(plan.stages(patch), patch, weights) for patch in plan.patches]
+
+        def attempt(threshold: float) -> PiecewiseDistribution:
+            return self._propagate(plan, [goal._replace(threshold=threshold) for goal in goals], 0.5)
+
+        y, threshold = _first_that_fits(attempt)
+        schedule = _Schedule(threshold, max(patch.rank for patch in plan.patches), self.max_regions)
+        with suppress(WorkLimitError):
+            while (error := _attained_error(y)) > plan.tol and schedule.tighten(
+                error / plan.tol, y.info.work["regions"]
+            ):
+                y = attempt(schedule.threshold)
+        return _judged(y, error, plan.tol)
+
+
+def _first_that_fits(
+    attempt: Callable[[float], PiecewiseDistribution],
+) -> tuple[PiecewiseDistribution, float]:
+    for threshold in _FIRST_THRESHOLDS[:-1]:
+        with suppress(WorkLimitError):
+            return attempt(threshold), threshold
+    return attempt(_FIRST_THRESHOLDS[-1]), _FIRST_THRESHOLDS[-1]
+
+
+class _Schedule:
+    """The thresholds of the smooth units' errors. The error falls in step with them, if it falls at all."""
+
+    def __init__(self, threshold: float, rank: int, max_regions: int) -> None:
+        self.threshold = self._last_helpful = threshold
+        self._least_excess, self._most_regions = np.inf, 0.4 * max_regions
+        # The threshold goes as the number of regions to this power.
+        self._power = -2 / rank
+
+    def tighten(self, excess: float, regions: int) -> bool:
+        """Aim at an error that is less by the factor `excess`. False if that would not help, or not fit."""
+        if helped := excess < 0.95 * self._least_excess:
+            self._least_excess, self._last_helpful = excess, self.threshold
+        # Cells are halved, so the error falls in steps, and a small change of the threshold may miss one.
+        stalled = self.threshold < self._last_helpful / 8
+        wanted = max(min(0.7 / excess, 1 if helped else 0.4), _MOST_GROWTH**self._power)
+        affordable = (self._most_regions / regions) ** self._power
+        self.threshold *= max(wanted, affordable)
+        return not stalled and affordable < 0.7
 
 
 def _smooth_goal(stages: Stages, patch: Patch, output_weights: Floats) -> Goal:
@@ -170,7 +186,7 @@ def _find_regions(net: Network, patch: Patch, stages: Stages, goal: Goal, allowa
         if worth_asking and (expected := expected_regions(stages, patch)) > 4 * allowance.limit:
             raise allowance.refusal(f"about {expected:.0e}")
     points, links, starts, maps, slack = joined(batches)
-    sizes = abs(maps).max(0)
+    sizes = term_sizes(maps)
     if not np.isfinite(sizes).all():
         raise ModelError(
             "The model's outputs are not finite under this law. Check its weights and the units."
@@ -205,8 +221,8 @@ def _attained_error(y: PiecewiseDistribution) -> float:
     return float(max(moments.max(), *(each.error.cdf(t).max() for each, t in zip(y, levels, strict=True))))
 
 
-def _judged(y: PiecewiseDistribution, tol: float) -> PiecewiseDistribution:
-    if (error := _attained_error(y)) > tol:
+def _judged(y: PiecewiseDistribution, error: float, tol: float) -> PiecewiseDistribution:
+    if error > tol:
         work = " and ".join(f"{count:,} {unit}" for unit, count in y.info.work.items())
         remedy = "Raise tol, or use method 'lines' or 'sobol'."
         if y.outputs.probabilities:

@@ -12,6 +12,7 @@ import numpy as np
 
 from pushforward.arrays import Floats, Ints
 from pushforward.geometry.cells import Workspace, bisect, centroid, copy_cell, measure_heights
+from pushforward.geometry.inner import inner_kernel
 from pushforward.graph.stages import END, FIRST, KIND, OUTPUT, RECTIFIER, SOURCE_FIRST, Stages
 from pushforward.jit import lean_kernel
 from pushforward.methods.plt.smooth import derivative_bounds, secant
@@ -116,7 +117,7 @@ def advance(stages: Stages, goal: Goal, search: Search, work: Workspace, batch: 
     return status, regions
 
 
-@lean_kernel
+@inner_kernel
 def _distance_bound(points: Floats, centre: Floats, middle: Floats) -> float:
     """A lower bound on a cell's distance from `centre`: its least extent in the direction of its middle."""
     nearest, norm = np.inf, 0.0
@@ -130,7 +131,7 @@ def _distance_bound(points: Floats, centre: Floats, middle: Floats) -> float:
     return nearest / math.sqrt(norm) if nearest > 0 else 0.0
 
 
-@lean_kernel
+@inner_kernel
 def _distance_from_centres(points: Floats, centres: Floats, middle: Floats) -> float:
     centroid(points, middle)
     distance = np.inf if len(centres) else 0.0
@@ -139,7 +140,7 @@ def _distance_from_centres(points: Floats, centres: Floats, middle: Floats) -> f
     return distance
 
 
-@lean_kernel
+@inner_kernel
 def _is_remote(points: Floats, goal: Goal, middle: Floats) -> bool:
     for k in range(len(goal.centres)):
         squared = 0.0
@@ -150,7 +151,7 @@ def _is_remote(points: Floats, goal: Goal, middle: Floats) -> bool:
     return _distance_from_centres(points, goal.centres, middle) > goal.radius
 
 
-@lean_kernel
+@inner_kernel
 def _add_sources(stages: Stages, stage: int, sources: Ints, search: Search, target: Floats) -> None:
     """Add what some earlier units contribute to a stage's affine maps. This is the search's inner loop."""
     first, end, source_first, source_end, start, _ = stages.layout[stage]
@@ -176,7 +177,7 @@ def _add_sources(stages: Stages, stage: int, sources: Ints, search: Search, targ
                 row[unit] += fa * wa[unit] + fb * wb[unit] + fc * wc[unit] + fd * wd[unit]
 
 
-@lean_kernel
+@inner_kernel
 def _copy_units(source: Floats, target: Floats, first: int, end: int) -> None:
     for term in range(len(source)):
         read, write = source[term, first:end], target[term, first:end]
@@ -184,7 +185,7 @@ def _copy_units(source: Floats, target: Floats, first: int, end: int) -> None:
             write[unit] = read[unit]
 
 
-@lean_kernel
+@inner_kernel
 def _complete_maps(stages: Stages, stage: int, with_slack: bool, search: Search) -> None:
     """Find a stage's maps before the activation: the settled part, and the last stage's crossing units."""
     first, end, source_first, source_end, start, _ = stages.layout[stage]
@@ -198,15 +199,13 @@ def _complete_maps(stages: Stages, stage: int, with_slack: bool, search: Search)
         for unit in range(len(slack)):
             slack[unit] = 0.0
         for source in range(source_first, source_end):
-            weights, factor = (
-                stages.weights[start + (source - source_first) * len(slack) :],
-                search.bounds[_POST_SLACK, source],
-            )
+            weights = stages.weights[start + (source - source_first) * len(slack) :]
+            factor = search.bounds[_POST_SLACK, source]
             for unit in range(len(slack)):
                 slack[unit] += factor * abs(weights[unit])
 
 
-@lean_kernel
+@inner_kernel
 def _copy_outputs(first: int, search: Search, maps: Floats, slack: Floats) -> None:
     for output in range(len(maps)):
         slack[output] = search.bounds[_PRE_SLACK, first + output]
@@ -214,7 +213,7 @@ def _copy_outputs(first: int, search: Search, maps: Floats, slack: Floats) -> No
             maps[output, term] = search.maps[_PRE, term, first + output]
 
 
-@lean_kernel
+@inner_kernel
 def _find_ranges(points: Floats, first: int, end: int, search: Search) -> None:
     """The least and greatest value on a cell of the units `first:end`, one vertex at a time."""
     lowest, highest = search.bounds[_LOWEST, first:end], search.bounds[_HIGHEST, first:end]
@@ -233,7 +232,7 @@ def _find_ranges(points: Floats, first: int, end: int, search: Search) -> None:
             lowest[unit], highest[unit] = min(lowest[unit], values[unit]), max(highest[unit], values[unit])
 
 
-@lean_kernel
+@inner_kernel
 def _set_line(maps: Floats, unit: int, slope: float, at: float, value: float) -> None:
     """Let a unit's activation be the line with `slope` through (`at`, `value`)."""
     maps[_POST, 0, unit] = value + slope * (maps[_PRE, 0, unit] - at)
@@ -241,7 +240,7 @@ def _set_line(maps: Floats, unit: int, slope: float, at: float, value: float) ->
         maps[_POST, term, unit] = slope * maps[_PRE, term, unit]
 
 
-@lean_kernel
+@inner_kernel
 def _rectify(stages: Stages, maps: Floats, unit: int, typical: float) -> None:
     """Give a rectifier the branch that it takes at the value `typical`."""
     knot = min(max(typical, stages.low[unit]), stages.high[unit])
@@ -249,7 +248,7 @@ def _rectify(stages: Stages, maps: Floats, unit: int, typical: float) -> None:
     _set_line(maps, unit, slope, knot, knot)
 
 
-@lean_kernel
+@inner_kernel
 def _settle_units(stages: Stages, stage: int, all_open: bool, points: Floats, search: Search) -> None:
     """List the units that cross a cell, and pass all others on to the next stage."""
     first, end = stages.layout[stage, FIRST], stages.layout[stage, END]
@@ -272,7 +271,7 @@ def _settle_units(stages: Stages, stage: int, all_open: bool, points: Floats, se
     search.counts[stage] = count
 
 
-@lean_kernel
+@inner_kernel
 def _crosses(search: Search, unit: int, level: float, points: Floats, heights: Floats) -> bool:
     """Whether a unit passes `level` inside a cell. Leaves the vertices' heights over that level."""
     for term in range(len(search.plane)):
@@ -281,7 +280,7 @@ def _crosses(search: Search, unit: int, level: float, points: Floats, heights: F
     return lowest < 0 < highest
 
 
-@lean_kernel
+@inner_kernel
 def _find_kink(
     stages: Stages, stage: int, cursor: int, points: Floats, search: Search, heights: Floats
 ) -> tuple[bool, int]:
@@ -296,7 +295,7 @@ def _find_kink(
     return False, cursor
 
 
-@lean_kernel
+@inner_kernel
 def _decide_crossing_units(stages: Stages, stage: int, points: Floats, search: Search) -> None:
     """On a cell that no unit crosses any more, read their branches off its middle."""
     first, middle = stages.layout[stage, FIRST], search.point
@@ -308,7 +307,7 @@ def _decide_crossing_units(stages: Stages, stage: int, points: Floats, search: S
         _rectify(stages, search.maps, unit, value)
 
 
-@lean_kernel
+@inner_kernel
 def _approximate(
     stages: Stages, stage: int, goal: Goal, points: Floats, search: Search, heights: Floats
 ) -> bool:
@@ -335,7 +334,7 @@ def _approximate(
     return False
 
 
-@lean_kernel
+@inner_kernel
 def _find_bend(
     stages: Stages, stage: int, goal: Goal, points: Floats, search: Search, heights: Floats
 ) -> bool:

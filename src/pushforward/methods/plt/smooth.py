@@ -2,6 +2,7 @@
 
 import math
 
+from pushforward.geometry.inner import inner_kernel
 from pushforward.graph.stages import FIRST_SMOOTH, SMOOTH_KINDS
 from pushforward.jit import lean_kernel
 
@@ -11,7 +12,7 @@ _TANH, _SIGMOID, _GELU, _GELU_TANH, _SILU, _SOFTPLUS, _ELU = (
 )
 
 
-@lean_kernel
+@inner_kernel
 def _sigmoid(x: float) -> float:
     return 1 / (1 + math.exp(-x))
 
