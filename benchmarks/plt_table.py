@@ -16,6 +16,7 @@ import time
 import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -64,18 +65,25 @@ _BRIEF = 0.05
 
 
 class Accuracy(NamedTuple):
-    """The reference stops at an L1 noise of `noise`, or near `most_samples`."""
+    """The reference stops at an L1 noise of `noise`, or near `most_samples`.
+
+    With under `fewest_samples`, its two halves may agree because both miss the same rare bins.
+    """
 
     noise: float
+    fewest_samples: int
     most_samples: int
 
 
-FULL, QUICK = Accuracy(5e-4, 2**23), Accuracy(5e-3, 2**17)
+FULL, QUICK = Accuracy(3e-4, 2**21, 2**24), Accuracy(5e-3, 2**15, 2**17)
 
 
 def table_cases(path: Path, rows: int, published: tuple[float, float]) -> Iterator[Case]:
     """The first `rows` test rows of a table that have a blank, at each percentage."""
     task = read_task(path, 1000, seed=0)
+    # Single precision would round a longitude of 121.53 to a hundredth of its spread among imputations.
+    origin = task.train.mean(axis=0).round()
+    task = replace(task, train=task.train - origin, test=task.test - origin)
     fitted = task.fit(_HIDDEN, seed=0)
     importance = permutation_importance(
         fitted, task.train, task.train_target, random_state=0
@@ -123,7 +131,7 @@ def _distances(masses: np.ndarray, reference: Record) -> HistogramDistances:
 def _reference(case: Case, accuracy: Accuracy) -> Record:
     """The edges, the bins that have mass, their masses, and the L1 noise judged from two halves."""
     sampler = Sampler(case)
-    edges, samples, noise = sampler.edges(), len(sampler.weights), np.inf
+    edges, samples, noise = sampler.edges(), accuracy.fewest_samples // 4, np.inf
     halves = [Histogram(sampler, edges, seed) for seed in (1, 2)]
     while noise > accuracy.noise and 4 * samples <= accuracy.most_samples:
         samples *= 2
