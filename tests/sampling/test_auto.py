@@ -47,7 +47,7 @@ def test_sampling_takes_over_when_plt_passes_its_limits(monkeypatch):
     def refuse(*_):
         raise WorkLimitError("too many regions")
 
-    monkeypatch.setattr(pf.methods.PLT, "run", refuse)
+    monkeypatch.setattr(pf.methods.PLT, "follow", refuse)
     info = pf.propagate(NET, uncertain(2, 0.3)).info
     assert info.method == "sobol"
     assert "passed its limits" in info.reason

@@ -24,7 +24,7 @@ LAWS = {
 MEAN, STD = RARE * (FAR + 0.5) - 0.5, (1 + RARE * (1 - RARE) * (FAR + 0.5) ** 2) ** 0.5
 
 
-@pytest.mark.parametrize("method", ["sobol", "monte_carlo", "control_variates"])
+@pytest.mark.parametrize("method", ["sobol", "monte_carlo", "control_variates", "lines"])
 @pytest.mark.parametrize("name", LAWS)
 def test_a_far_component_counts_in_the_moments(name, method):
     y = pf.propagate(SUM, LAWS[name], method, 0.01)[0]

@@ -28,6 +28,12 @@ def test_rotation_makes_a_ridge_function_as_easy_as_one_input(law):
     assert abs(y[0].cdf(0) - 0.5) <= 2 * y[0].error.cdf(0)
 
 
+@pytest.mark.parametrize("size", [1e-200, 1e200])
+def test_rotation_works_at_any_size(size):
+    y = pf.propagate(chain(40, dense(np.full(40, size))), pf.Normal(np.zeros(40), std=1.0), "sobol", 3e-3)
+    assert y.info.work["evaluations"] < 20_000
+
+
 def test_single_precision_is_not_used_where_it_would_show():
     # The two units cancel to a millionth of their size.
     net = chain(2, dense([[1, 1e-7], [1, 0]], [50, 50]), ops.Smooth("softplus"), dense([1, -1]))

@@ -41,9 +41,9 @@ def run_auto(net: Network, law: Law, tol: float, seed: int) -> Distribution:
     run = None
     if exact_work > _TRIFLE:
         run, reason = _cheapest_sample(net, law, tol, seed)
-    if run is None or exact_work <= min(_EXACT_WORTH * _work(run), MOST_OPERATIONS):
+    if exact is not None and (run is None or exact_work <= min(_EXACT_WORTH * _work(run), MOST_OPERATIONS)):
         try:
-            y = PLT().run(net, law, tol, seed)
+            y = PLT().follow(exact.plan)
         except UnsupportedError:
             about_plt = "plt was tried first, but passed its limits"
         else:

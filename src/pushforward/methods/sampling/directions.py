@@ -91,14 +91,18 @@ def _scaled_differences(y: Floats) -> Floats:
     outputs, n, dimension = y.shape[0], y.shape[1], y.shape[2] - 1
     gradients = np.empty((outputs, n, dimension))
     for k in range(outputs):
-        square = 0.0
+        largest, square = 0.0, 0.0
         for i in range(n):
             for axis in range(dimension):
                 gradients[k, i, axis] = y[k, i, axis] - y[k, i, dimension]
-                square += gradients[k, i, axis] ** 2
+                largest = max(largest, abs(gradients[k, i, axis]))
         for i in range(n):
             for axis in range(dimension):
-                gradients[k, i, axis] = gradients[k, i, axis] / square**0.5 if 0 < square < np.inf else 0.0
+                square += (gradients[k, i, axis] / largest) ** 2
+        size = largest * square**0.5
+        for i in range(n):
+            for axis in range(dimension):
+                gradients[k, i, axis] = gradients[k, i, axis] / size if 0 < size < np.inf else 0.0
     return gradients
 
 
