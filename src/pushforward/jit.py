@@ -6,13 +6,16 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered and fused so that loops vectorise; infinities and NaN keep their meaning.
+# But `isfinite` of a sum is x - x == 0, which reordering makes true: write `x < inf`.
 _OPTIONS: dict[str, Any] = {
     "cache": True,
     "nogil": True,
+    "no_cfunc_wrapper": True,
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc", "nsz"},
 }
@@ -31,6 +34,16 @@ def lean_kernel(function: Function) -> Function:
     called for every cell.
     """
     return cast(Function, numba.njit(**_LEAN_OPTIONS)(function))
+
+
+def inner_kernel(function: Function) -> Function:
+    """A lean kernel that only other kernels call. Without a wrapper for Python it compiles sooner."""
+    return cast(Function, register_jitable(**_LEAN_OPTIONS)(function))
+
+
+def inlined_kernel(function: Function) -> Function:
+    """An inner kernel that becomes part of each caller, so that its vectors stay in registers."""
+    return cast(Function, register_jitable(**_LEAN_OPTIONS, forceinline=True)(function))
 
 
 class _CompilationNotice(event.Listener):

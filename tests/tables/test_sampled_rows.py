@@ -17,7 +17,7 @@ from pushforward.graph.indicators import with_indicators
 from pushforward.methods.sampling.component import BENDS, Component
 from pushforward.tables import job
 from pushforward.tables.missing import BLANK_MODELS, fit_blanks
-from pushforward.tables.sampled_columns import _quantile
+from pushforward.tables.sampled_columns import _quantile, _summary
 from tests.networks import RELU, chain, dense, random_mlp
 
 NAMES = list("abcde")
@@ -186,3 +186,11 @@ def test_a_rows_answer_does_not_depend_on_its_neighbours():
         for rows in (table, table[::-1])
     )
     pd.testing.assert_frame_equal(forwards, backwards[::-1], check_exact=True)
+
+
+@pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan, 1e200])
+def test_a_sample_that_overflows_has_no_standard_deviation(value):
+    values = np.arange(32.0).reshape(16, 2)
+    values[3, 1] = value
+    found = _summary(values, np.full((16, 2), 0.5), np.array([0.1, 0.9]), np.array([1.0]), 0.0, 1.0)
+    assert np.isnan(found[1, 0])

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pushforward.arrays import Floats
-from pushforward.jit import kernel, lean_kernel
+from pushforward.jit import inner_kernel, kernel
 from pushforward.methods.sampling.schedule import REPLICATES
 from pushforward.methods.sampling.stratum import Stratum
 from pushforward.results.sampled_errors import (
@@ -119,7 +119,7 @@ def _summary(
     for r in range(len(values)):
         each[r] = _moment(values[r], weights[r], found[0, 0], True)
     found[1, 0], found[1, 1] = scalar_root(*scalar_average(each, factor))
-    if not math.isfinite(found[1, 0] + found[1, 1] + shift):
+    if not (abs(shift) < np.inf and found[1, 0] < np.inf and found[1, 1] < np.inf):
         found[1, 0] = np.nan
         return found
     unseen = UNSEEN_HITS * heaviest / len(values)
@@ -138,7 +138,7 @@ def _summary(
     return found
 
 
-@lean_kernel
+@inner_kernel
 def _moment(values: Floats, weights: Floats, origin: float, second: bool) -> float:
     total = 0.0
     for i in range(len(values)):
@@ -147,7 +147,7 @@ def _moment(values: Floats, weights: Floats, origin: float, second: bool) -> flo
     return total
 
 
-@lean_kernel
+@inner_kernel
 def _mass(
     values: Floats, weights: Floats, low: float, high: float, factor: float, each: Floats
 ) -> tuple[float, float]:
@@ -170,7 +170,7 @@ def _quantile(values: Floats, weights: Floats, level: float) -> float:
         for i in range(count):
             low, high = min(low, left[i]), max(high, left[i])
         scale = (_BUCKETS - 0.5) / (high - low)
-        if not scale < np.inf:
+        if not 0 < scale < np.inf:
             return high
         masses[:] = 0
         for i in range(count):

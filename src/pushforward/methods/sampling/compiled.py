@@ -17,7 +17,7 @@ from pushforward.graph import ops
 from pushforward.graph.lowering import can_lower, lower
 from pushforward.graph.network import Network
 from pushforward.graph.stages import END, FIRST, KIND, OUTPUT, RECTIFIER, Stages
-from pushforward.jit import kernel, lean_kernel
+from pushforward.jit import inner_kernel, kernel
 from pushforward.laws.parts import Embedding
 from pushforward.methods.sampling.exact import COMPILED_KINDS, SIGMOID, SILU, TANH, evaluate_exactly
 from pushforward.methods.sampling.simd import (
@@ -142,7 +142,7 @@ def _evaluate(
                 row[lane] = centre[k] + found[lane]
 
 
-@lean_kernel
+@inner_kernel
 def _stage_sums(
     stage: Ints, entry: Singles, rank: int, weights: Singles, inputs: Singles, live: Ints, active: Singles
 ) -> None:
@@ -181,7 +181,7 @@ def _stage_sums(
         store(active, j * LANES, a)
 
 
-@lean_kernel
+@inner_kernel
 def _activate(stage: Ints, units: Singles, active: Singles, live: Ints, alive: int) -> int:
     """Activate a stage in place, append its live units to the `alive` already listed, and count them all."""
     first, end, kind = stage[FIRST], stage[END], stage[KIND]
@@ -203,7 +203,7 @@ def _activate(stage: Ints, units: Singles, active: Singles, live: Ints, alive: i
     return alive
 
 
-@lean_kernel
+@inner_kernel
 def logistic_family(kind: int, pre: float, centre: float, lanes: Singles) -> None:
     """Tanh, sigmoid or SiLU, each (a + b x) / (1 + exp(-c x)) - d."""
     rate = float32(-2 / math.log(2) if kind == TANH else -1 / math.log(2))

@@ -12,7 +12,7 @@ from numpy import float32
 from scipy.special import erfcx
 
 from pushforward.arrays import Floats, Ints
-from pushforward.jit import kernel, lean_kernel
+from pushforward.jit import inner_kernel, kernel
 from pushforward.methods.sampling.directions import Rotation
 from pushforward.methods.sampling.simd import Singles, polynomial, power_of_two
 
@@ -74,7 +74,7 @@ def _coordinates(scores: Floats, bends: Ints, z: Singles) -> Singles:
     return coordinates
 
 
-@lean_kernel
+@inner_kernel
 def _add_multiple(total: Singles, factor: float32, row: Singles) -> None:
     for i in range(len(total)):
         total[i] += factor * row[i]
@@ -84,7 +84,7 @@ def _add_multiple(total: Singles, factor: float32, row: Singles) -> None:
 _TAIL_RATIO = polynomial(lambda t: erfcx(3 * (1 - t) / (1 + t) / math.sqrt(2)), 10)
 
 
-@lean_kernel
+@inner_kernel
 def _bend(bend: int, values: Singles) -> None:
     if bend == _LOGNORMAL:
         for i in range(len(values)):

@@ -15,7 +15,7 @@ from scipy.special import ndtri
 from torch.quasirandom import SobolEngine
 
 from pushforward.arrays import Floats
-from pushforward.jit import kernel, lean_kernel
+from pushforward.jit import inner_kernel, kernel
 from pushforward.methods.sampling.simd import Singles, polynomial
 
 Words = NDArray[np.uint32]
@@ -77,7 +77,7 @@ def _direction_numbers(dimension: int) -> Words:
     return np.array(sum((numbers >> (digits[-1] - k) & 1) << k for k in digits), np.uint32)
 
 
-@lean_kernel
+@inner_kernel
 def _mix(word: uint64) -> uint64:
     """One output of the SplitMix64 generator."""
     x = uint64(word) + uint64(0x9E3779B97F4A7C15)
@@ -86,7 +86,7 @@ def _mix(word: uint64) -> uint64:
     return x ^ (x >> uint64(31))
 
 
-@lean_kernel
+@inner_kernel
 def _scramble(digits: uint32, shift: uint32, factor: uint32) -> uint32:
     """Sums and products carry only upwards, so each digit is flipped by a hash of those before it."""
     x = uint32(digits ^ uint32(digits * uint32(0x3D20ADEA)))
@@ -100,7 +100,7 @@ def _scramble(digits: uint32, shift: uint32, factor: uint32) -> uint32:
     return uint32(x >> 16 | x << 16)
 
 
-@lean_kernel
+@inner_kernel
 def _fill_coordinate(
     directions: Words, key: int, replicate: int, axis: int, start: int, words: Words
 ) -> None:
@@ -178,13 +178,13 @@ def _fill_singles(
             row[i] = ratio * _centred(words[i])
 
 
-@lean_kernel
+@inner_kernel
 def _centred(word: uint32) -> float32:
     """2u - 1."""
     return (float32(int32(word ^ uint32(2**31))) + float32(0.5)) * float32(2.0**-31)
 
 
-@lean_kernel
+@inner_kernel
 def _tail_depth(word: uint32) -> float:
     """The s of `_quantile_over_x`, with a logarithm that vectorises as the library's does not."""
     tail = (float32(int32(np.minimum(word, uint32(~word)))) + float32(0.5)) * float32(2.0**-32)

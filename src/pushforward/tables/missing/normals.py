@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pushforward.arrays import Floats
-from pushforward.jit import kernel, lean_kernel
+from pushforward.jit import inner_kernel, kernel
 
 # A row adds nothing to the scatter of a component in which its share is below this.
 _NEGLIGIBLE_SHARE = 1e-12
@@ -91,7 +91,7 @@ def _condition(
     return log_densities, covs
 
 
-@lean_kernel
+@inner_kernel
 def _fill_row(
     at: np.ndarray, mean: Floats, precision: Floats, pull: Floats, row: Floats, cov: Floats
 ) -> float:
@@ -110,7 +110,7 @@ def _fill_row(
     return surprise
 
 
-@lean_kernel
+@inner_kernel
 def _invert(matrix: Floats, size: int) -> float:
     """Invert a flat positive definite matrix in place, by Gauss-Jordan; returns its log determinant.
 
@@ -154,7 +154,7 @@ def _weighted_deviations(
     return apart[:kept]
 
 
-@lean_kernel
+@inner_kernel
 def _list_blanks(blank: np.ndarray, at: np.ndarray) -> int:
     count = 0
     for j in range(len(blank)):
