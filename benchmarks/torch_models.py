@@ -2,7 +2,6 @@
 
 import io
 import warnings
-from typing import NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -70,20 +69,6 @@ def to_onnx(model: nn.Module, example: Tensor) -> bytes:
             dynamo=False,
         )
     return file.getvalue()
-
-
-def one_thread_session(model: bytes) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(model, options)
-
-
-class SampledMoments(NamedTuple):
-    """A reference. `noise` holds its own standard errors, in the terms of `moment_distances`."""
-
-    mean: np.ndarray
-    cov: np.ndarray
-    noise: np.ndarray
 
 
 def moments_of(outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -15,7 +15,7 @@ from torch import nn
 
 import pushforward as pf
 from benchmarks.checkpoints import Record, resume
-from benchmarks.harness import sobol_outputs
+from benchmarks.harness import one_thread_session, sobol_outputs
 from benchmarks.race import peers
 from benchmarks.race.track import OURS, Entrant, Race, root_mean_square
 from benchmarks.torch_models import (
@@ -23,7 +23,6 @@ from benchmarks.torch_models import (
     fit,
     moments_of,
     normed_conv,
-    one_thread_session,
     sampled_moments,
     to_onnx,
 )

@@ -11,8 +11,8 @@ import numpy as np
 
 from pushforward.arrays import Floats
 from pushforward.jit import inner_kernel, kernel
+from pushforward.methods.sampling.component_sample import ComponentSample
 from pushforward.methods.sampling.schedule import REPLICATES
-from pushforward.methods.sampling.stratum import Stratum
 from pushforward.results.sampled_errors import (
     UNSEEN_HITS,
     average,
@@ -33,7 +33,7 @@ _BUCKETS = 128
 class ClassSums:
     """Each replicate's summed class probabilities. The weight that the strata lack is added to the error."""
 
-    def __init__(self, strata: Sequence[Stratum], probabilities: bool, tol: float) -> None:
+    def __init__(self, strata: Sequence[ComponentSample], probabilities: bool, tol: float) -> None:
         self._strata, self._probabilities, self._tol = strata, probabilities, tol
         self._sums: dict[int, Floats] = {}
 
@@ -59,10 +59,10 @@ class ClassSums:
 class OutputValues:
     """Every value of every output, and the weight of every point."""
 
-    def __init__(self, strata: Sequence[Stratum], question: Regression, tol: float) -> None:
+    def __init__(self, strata: Sequence[ComponentSample], question: Regression, tol: float) -> None:
         self._strata, self._question, self._tol = strata, question, tol
         self._values: list[Floats] = []
-        self._weights: list[tuple[Stratum, Floats]] = []
+        self._weights: list[tuple[ComponentSample, Floats]] = []
 
     def grow(self, stratum: int, points: int) -> None:
         values, weights = self._strata[stratum].draw(points)
@@ -95,7 +95,7 @@ def _joined(blocks: list[Floats]) -> Floats:
     return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1)
 
 
-def _round_off(strata: Sequence[Stratum]) -> Floats:
+def _round_off(strata: Sequence[ComponentSample]) -> Floats:
     return np.maximum.reduce([stratum.round_off for stratum in strata])
 
 

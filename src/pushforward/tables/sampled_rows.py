@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pushforward.graph.network import Network
 from pushforward.methods.sampling.compiled import MOST_COMPILED_OPERATIONS
 from pushforward.methods.sampling.component import Component
+from pushforward.methods.sampling.component_sample import ComponentSample, Evaluator
 from pushforward.methods.sampling.schedule import REPLICATES, Size
-from pushforward.methods.sampling.stratum import Evaluator, Stratum
 from pushforward.methods.sampling.work import network_operations
 from pushforward.tables.questions import Classification, Regression
 from pushforward.tables.sampled_columns import ClassSums, OutputValues
@@ -46,7 +46,7 @@ def sample_row(
         return None
     evaluator = net.memo("evaluator of components", lambda: Evaluator(net))
     widening = _WIDENING if isinstance(question, Regression) and net.outputs.size == 1 else 1.0
-    strata = [Stratum(evaluator, c, seed, k, sizes[k], widening) for k, c in enumerate(components)]
+    strata = [ComponentSample(evaluator, c, seed, k, sizes[k], widening) for k, c in enumerate(components)]
     sample = (
         OutputValues(strata, question, tol)
         if isinstance(question, Regression)

@@ -51,7 +51,7 @@ class Evaluator:
         return y if self._head is None else evaluate(self._head, y.T)
 
 
-class Stratum:
+class ComponentSample:
     """`REPLICATES` independent replicates of a component's outputs, rotated into its active directions.
 
     Args:
