@@ -188,6 +188,11 @@ def test_an_unknown_output_is_refused(output):
         plt(chain(1, RELU), pf.Normal([0.0], std=1))[output]
 
 
+def test_a_count_of_bins_is_refused():
+    with pytest.raises(ArgumentError, match="arrays of edges"):
+        plt(chain(1, RELU), pf.Normal([0.0], std=1)).histogram(10)
+
+
 def test_ties_go_to_the_first_output():
     y = plt(chain(2, RELU, dense([[1, 0], [0, 1], [1, 0]])), pf.Normal([0.0, 0.0], std=1))
     np.testing.assert_allclose(y.decision_probabilities(), [5 / 8, 3 / 8, 0], atol=1e-14)

@@ -18,7 +18,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from pushforward.arrays import Floats, Ints
-from pushforward.geometry.inner import inner_kernel
+from pushforward.jit import inner_kernel
 
 NEIGHBOUR, FACET = 0, 1
 # NumPy scalars, because for a Python constant Numba would compile `clip` once more.
@@ -170,7 +170,12 @@ def clip(points: Floats, links: Ints, rank: int, above: bool, work: Workspace, f
                 out_links[count, FACET, to] = new_facet if other == slot else links[vertex, FACET, other]
                 out_links[count, NEIGHBOUR, to] = here if other == slot else -1
             count += 1
-    _close_cut(out_links, rank, kept, count)
+    if rank == 2 and count == kept + 2:
+        # A polygon's two new vertices can only join each other, by the slot that is still open.
+        for vertex in range(kept, count):
+            out_links[vertex, NEIGHBOUR, int(out_links[vertex, NEIGHBOUR, 0] >= 0)] = 2 * kept + 1 - vertex
+    else:
+        _close_cut(out_links, rank, kept, count)
     return count
 
 

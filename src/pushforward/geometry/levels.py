@@ -7,9 +7,8 @@ import numpy as np
 
 from pushforward.arrays import Floats, Ints
 from pushforward.geometry.cells import BELOW, BOTTOM, Workspace, bisect, clip, copy_cell, measure_heights
-from pushforward.geometry.inner import inner_kernel
 from pushforward.geometry.mesh import Mesh, integrate
-from pushforward.jit import kernel
+from pushforward.jit import inner_kernel, kernel
 
 
 @inner_kernel
@@ -82,7 +81,7 @@ def mass_of_largest(mesh: Mesh, maps: Floats, masses: Floats, work: Workspace) -
 
 @kernel
 def add_mass_in_bins(
-    mesh: Mesh, maps: Floats, edges: Floats, bounds: Ints, work: Workspace, bins: Floats
+    mesh: Mesh, maps: Floats, masses: Floats, edges: Floats, bounds: Ints, work: Workspace, bins: Floats
 ) -> None:
     """Add each cell's mass to the flattened joint `bins`, cutting it exactly along their edges.
 
@@ -94,7 +93,7 @@ def add_mass_in_bins(
     for cell in range(len(maps)):
         start, end = mesh.starts[cell], mesh.starts[cell + 1]
         count = copy_cell(mesh.points[start:end], mesh.links[start:end], work.points, work.links)
-        stack[0], top = (0, count, 0, 0, 0, bounds[1]), 1
+        stack[0], top, whole = (0, count, 0, 0, 0, bounds[1]), 1, True
         while top:
             top -= 1
             first, count, output, index, low, high = stack[top]
@@ -105,11 +104,12 @@ def add_mass_in_bins(
                 lower, upper = bisect(work, first, count)
                 stack[top] = (first, lower, output, index, low, middle)
                 stack[top + 1] = (first + lower, upper, output, index, middle + 1, high)
-                top += 2
+                top, whole = top + 2, False
             elif 0 < low < len(axis):
                 index = index * (len(axis) - 1) + low - 1
                 if output + 1 == maps.shape[1]:
-                    bins[index] += integrate(points, work.links[first : first + count], mesh, cell, work, out)
+                    links = work.links[first : first + count]
+                    bins[index] += masses[cell] if whole else integrate(points, links, mesh, cell, work, out)
                 else:
                     stack[top] = (first, count, output + 1, index, 0, bounds[output + 2] - bounds[output + 1])
                     top += 1

@@ -6,11 +6,10 @@ import numpy as np
 
 from pushforward.arrays import Floats, Ints
 from pushforward.geometry.cells import Workspace
-from pushforward.geometry.inner import inner_kernel
 from pushforward.geometry.normal import add_interval, add_polygon
 from pushforward.geometry.polyhedra import add_polyhedron
 from pushforward.geometry.simplices import add_affine_integrals, triangulate
-from pushforward.jit import kernel, lean_kernel
+from pushforward.jit import inner_kernel, kernel, lean_kernel
 
 
 class Mesh(NamedTuple):

@@ -9,9 +9,9 @@ import math
 
 from pushforward.arrays import Floats, Ints
 from pushforward.geometry.cells import NEIGHBOUR
-from pushforward.geometry.inner import inner_kernel
 from pushforward.geometry.lanes import total, zeros
 from pushforward.geometry.quadrature import LONGEST_PANEL, gauss_nodes, planar_field, vectors_for
+from pushforward.jit import inner_kernel
 
 
 @inner_kernel
@@ -41,6 +41,7 @@ def add_interval(low: float, high: float, centres: Floats, weights: Floats, out:
 
 @inner_kernel
 def add_polygon(points: Floats, links: Ints, centres: Floats, weights: Floats, out: Floats) -> None:
+    """By Green's theorem, along edges (dx, dy) whose outward normal is (dy, -dx) if the area is positive."""
     mass = sx = sy = sxx = sxy = syy = zeros()
     previous, vertex, area = int(links[0, NEIGHBOUR, 1]), 0, 0.0
     for _ in range(len(points)):

@@ -14,7 +14,6 @@ import math
 
 from pushforward.arrays import Floats, Ints
 from pushforward.geometry.cells import NEIGHBOUR, Workspace
-from pushforward.geometry.inner import inner_kernel
 from pushforward.geometry.lanes import WIDTH, load, store, total, zeros
 from pushforward.geometry.quadrature import (
     LONGEST_PANEL,
@@ -23,6 +22,7 @@ from pushforward.geometry.quadrature import (
     spatial_density,
     vectors_for,
 )
+from pushforward.jit import inner_kernel
 
 Vector = tuple[float, float, float]
 

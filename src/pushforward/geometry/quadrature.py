@@ -10,8 +10,8 @@ from scipy.fft import dct
 from scipy.special import erf
 
 from pushforward.arrays import Floats
-from pushforward.geometry.inner import inlined_kernel
 from pushforward.geometry.lanes import WIDTH, Lanes, load, sqrt, where_below, zeros
+from pushforward.jit import inlined_kernel
 
 _RULES = 3
 # Beyond this squared distance q the density is round-off. Nearer, each radial function is a polynomial in

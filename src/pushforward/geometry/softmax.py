@@ -16,10 +16,9 @@ import numpy as np
 
 from pushforward.arrays import Floats, Ints
 from pushforward.geometry.cells import Workspace, bisect, centroid, copy_cell, measure_heights
-from pushforward.geometry.inner import inner_kernel
 from pushforward.geometry.mesh import Mesh, integrate
 from pushforward.geometry.vectors import dot
-from pushforward.jit import kernel
+from pushforward.jit import inner_kernel, kernel
 
 _DEEPEST = 200
 # The round-off in a piece's second moments, which the square of a steep slope magnifies.
@@ -50,11 +49,11 @@ def integrate_softmax(
     stack, held = np.empty((_DEEPEST, 2), dtype=np.int64), np.empty((_DEEPEST, width, width))
     for cell in range(len(scores)):
         start, end = mesh.starts[cell], mesh.starts[cell + 1]
-        stack[0], top = (
-            (0, copy_cell(mesh.points[start:end], mesh.links[start:end], work.points, work.links)),
-            1,
-        )
-        _subtract(moments[cell], 0.0, moments[cell], held[0])
+        count = copy_cell(mesh.points[start:end], mesh.links[start:end], work.points, work.links)
+        stack[0], top = (0, count), 1
+        for i in range(width):
+            for j in range(width):
+                held[0, i, j] = moments[cell, i, j]
         while top:
             top -= 1
             first, count = stack[top]
@@ -73,7 +72,7 @@ def integrate_softmax(
                 if lower and upper:
                     above = slice(first + lower, first + lower + upper)
                     integrate(work.points[above], work.links[above], mesh, cell, work, held[top + 1])
-                    _subtract(held[top], 1.0, held[top + 1], held[top])
+                    _subtract(held[top], held[top + 1])
                     stack[top], stack[top + 1] = (first, lower), (first + lower, upper)
                     top, cuts = top + 2, cuts + 1
                     continue
@@ -83,10 +82,10 @@ def integrate_softmax(
 
 
 @inner_kernel
-def _subtract(a: Floats, factor: float, b: Floats, out: Floats) -> None:
-    for i in range(len(out)):
-        for j in range(len(out)):
-            out[i, j] = a[i, j] - factor * b[i, j]
+def _subtract(whole: Floats, part: Floats) -> None:
+    for i in range(len(whole)):
+        for j in range(len(whole)):
+            whole[i, j] -= part[i, j]
 
 
 @inner_kernel

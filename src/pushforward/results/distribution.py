@@ -160,6 +160,8 @@ class Distribution(ABC):
         return _both_classes(self[0].estimate_sf(np.array([0.5 if self.outputs.probabilities else 0.0])))
 
     def _histogram(self, edges: Sequence[ArrayLike]) -> Estimate:
+        if not np.iterable(edges):
+            raise ArgumentError(f"histogram needs arrays of edges, such as from np.linspace; got {edges!r}.")
         axes = [as_floats(axis, "edges") for axis in edges]
         if len(self) == 1 and all(axis.ndim == 0 for axis in axes):
             axes = [np.array(axes)]

@@ -107,8 +107,8 @@ class PiecewiseDistribution(Distribution):
         masses, error = np.zeros(shape), np.full(shape, self._cover.mass_error)
         joined, bounds = np.concatenate(edges), np.cumsum([0, *map(len, edges)])
         for part in self._cover:
-            mesh = part.domain.mesh
-            add_mass_in_bins(mesh, part.maps, joined, bounds, scratch(mesh.dimension), masses.ravel())
+            mesh, whole = part.domain.mesh, part.domain.masses
+            add_mass_in_bins(mesh, part.maps, whole, joined, bounds, scratch(mesh.dimension), masses.ravel())
         for k, unit in enumerate(np.eye(len(self)) if self.approximated else ()):
             undecided = self.marginal(unit, "").undecided(edges[k])
             np.moveaxis(error, k, -1)[...] += undecided[:-1] + undecided[1:]

@@ -10,14 +10,14 @@ import numpy as np
 from pushforward.arrays import Floats
 from pushforward.errors import WorkLimitError
 from pushforward.results.info import Estimate
-from pushforward.results.regions import Regions, term_sizes
+from pushforward.results.regions import Regions
 from pushforward.results.sampled_errors import units
 
 # Round-off matters where an output's slope is this many times its standard deviation.
 _STEEP = 1e3
 _ROUND_OFF = 4 * float(np.finfo(float).eps)
-# Outputs with an exponent this small can be squared as they are.
-_SAFE_DIGITS = 60
+# Outputs within this factor of 1 can be squared as they are.
+_SAFE = 1e60
 
 
 class Moments(NamedTuple):
@@ -31,9 +31,10 @@ class Moments(NamedTuple):
 
 def estimate_moments(parts: Sequence[Regions], tol: float) -> Moments:
     """The moments of outputs of any size."""
-    sizes = units(np.hstack([term_sizes(part.maps) for part in parts]))
-    if (abs(np.log10(sizes)) < _SAFE_DIGITS).all():
-        return Moments(*_estimate(parts, tol), np.ones(len(sizes)))
+    largest = (size for part in parts for size in part.sizes.max(1).tolist())
+    if all(size == 0 or 1 / _SAFE < size < _SAFE for size in largest):
+        return Moments(*_estimate(parts, tol), np.ones(len(parts[0].sizes)))
+    sizes = units(np.hstack([part.sizes for part in parts]))
     mean, std, cov = _estimate([part.project(np.diag(1 / sizes)) for part in parts], tol)
     return Moments(Estimate(*np.multiply(mean, sizes)), Estimate(*np.multiply(std, sizes)), cov, sizes)
 
@@ -44,15 +45,15 @@ def _estimate(parts: Sequence[Regions], tol: float) -> tuple[Estimate, Estimate,
     That happens in deep networks, where the only bound on the outputs out there is very loose.
     """
     mean, cov = _mean_and_cov(parts)
-    variance = np.diag(cov)
+    variance = cov.diagonal()
     outside = sum(part.domain.lost * _reach(part, mean) ** 2 for part in parts if part.widen)
     excess = np.max(outside / np.where(variance > 0, variance, np.inf)) / tol
     if 0.5 < excess < np.inf:
         with suppress(WorkLimitError):
             parts = [part.widen(0.01 / excess) if part.widen else part for part in parts]
             mean, cov = _mean_and_cov(parts)
-    round_off, steep = np.zeros((2, len(mean))), _STEEP * np.sqrt(np.diag(cov).clip(0))
-    if any((steep < term_sizes(part.maps)[:, 1:].T).any() for part in parts):
+    round_off, steep = np.zeros((2, len(mean))), _STEEP * np.sqrt(cov.diagonal().clip(0))
+    if any((steep < part.sizes[:, 1:].T).any() for part in parts):
         parts, errors = zip(*(_without_cliffs(part, mean) for part in parts), strict=True)
         round_off, (mean, cov) = np.sum(errors, axis=0), _mean_and_cov(parts)
     return _with_errors(parts, mean, cov, round_off)
@@ -87,7 +88,8 @@ def _mean_and_cov(parts: Sequence[Regions]) -> tuple[Floats, Floats]:
         step += np.einsum("cot,ct->o", maps, part.domain.moments[:, 0]) / total
     for part, maps in zip(parts, centred, strict=True):
         maps[:, :, 0] -= step
-        cov += np.tensordot(maps @ part.domain.moments, maps, axes=([0, 2], [0, 2])) / total
+        rows = (each.swapaxes(0, 1).reshape(len(cov), -1) for each in (maps @ part.domain.moments, maps))
+        cov += np.inner(*rows) / total
     return typical + step, (cov + cov.T) / 2
 
 
@@ -100,7 +102,7 @@ def _reach(part: Regions, mean: Floats) -> Floats:
 def _with_errors(
     parts: Sequence[Regions], mean: Floats, cov: Floats, round_off: Floats
 ) -> tuple[Estimate, Estimate, Estimate]:
-    std = np.sqrt(np.diag(cov).clip(0))
+    std = np.sqrt(cov.diagonal().clip(0))
     (mean_error, variance_error), squared_slack = round_off, np.zeros(len(std))
     for part in parts:
         if part.slack is not None:

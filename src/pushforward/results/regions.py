@@ -76,13 +76,18 @@ class Regions:
         return value_ranges(self.domain.mesh, self.maps)
 
     @cached_property
+    def sizes(self) -> Floats:
+        """The `term_sizes` of the maps."""
+        return term_sizes(self.maps)
+
+    @cached_property
     def lost_outputs(self) -> Floats:
         return self.extent()
 
     def project(self, weights: Floats) -> "Regions":
         """The regions of the outputs `weights @ y`, for weights [new outputs, outputs]."""
         maps = weights @ self.maps
-        settle_flat_maps(maps, abs(weights) @ term_sizes(self.maps))
+        settle_flat_maps(maps, abs(weights) @ self.sizes)
         slack = None if self.slack is None else self.slack @ abs(weights).T
         widen = self.widen and partial(_project_wider, self.widen, weights)
         return Regions(self.domain, maps, slack, partial(_project_extent, self.extent, weights), widen)
@@ -122,7 +127,7 @@ def settle_flat_maps(maps: Floats, sizes: Floats) -> None:
     A flat region is a point mass, and the CDF jumps there. Without this, x - relu(x - 1) might put it just
     beside 1. Where cancellation leaves a value in doubt, the roundest number within that doubt is taken.
     """
-    flat = abs(maps[:, :, 1:]).sum(2) <= 32 * _EPSILON * sizes[:, 1:].sum(1)
+    flat = np.einsum("cot->co", abs(maps[:, :, 1:])) <= 32 * _EPSILON * sizes[:, 1:].sum(1)
     if maps.shape[2] == 1 or not flat.any():
         return
     values = maps[flat, 0]

@@ -7,9 +7,8 @@ changes the slope of one activation, and only this change is carried through the
 import numpy as np
 
 from pushforward.arrays import Floats, Ints
-from pushforward.geometry.inner import inner_kernel
 from pushforward.graph.stages import END, FIRST, Stages
-from pushforward.jit import kernel
+from pushforward.jit import inner_kernel, kernel
 from pushforward.methods.sampling.exact import add_multiple, add_sources, evaluate_exactly
 from pushforward.results.lines_polylines import Polylines
 

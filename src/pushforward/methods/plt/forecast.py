@@ -26,6 +26,8 @@ _CUTTING = (0, 1_000, 3_000, 8_000, 40_000, 200_000)
 _INTEGRATING = (0, 200, 1_000, 5_000, 100_000, 2_000_000)
 # Logits that spread further make sharper borders between classes, but those hold less probability.
 _SATURATED = 25
+# So few regions are found so soon that a second diameter is not worth its time.
+_FEW_REGIONS = 2000
 
 
 class Forecast(NamedTuple):
@@ -58,7 +60,7 @@ def forecast(net: Network, law: Law, tol: float) -> Forecast | None:
     cutting = _CUTTING[d] + (1 + d) * (len(stages.weights) // 8 + 2**d * len(stages.low) // 4)
     operations = regions * (len(patches) * cutting + components * _INTEGRATING[d]) + len(patches) * 500_000
     if net.outputs.classes is not None:
-        operations += _softmax_pieces(slopes, d, tol) * components * 4 * _INTEGRATING[d]
+        operations += _softmax_pieces(np.concatenate(slopes), d, tol) * components * 4 * _INTEGRATING[d]
     return Forecast(regions * len(patches), operations, plan)
 
 
@@ -70,12 +72,12 @@ def _has_closed_form(patch: Patch) -> bool:
 
 
 def expected_regions(stages: Stages, patch: Patch) -> int:
-    """For a piecewise linear network, from the kinks along two diameters of the patch."""
+    """For a piecewise linear network, from the kinks along diameters of the patch."""
     return _regions(_slopes_along_diameters(stages, patch), patch.rank)
 
 
-def _regions(slopes: Floats, rank: int) -> int:
-    return round((1 + (len(slopes) / 2 - 1) * _SPACING[rank]) ** rank)
+def _regions(slopes: list[Floats], rank: int) -> int:
+    return round((1 + (sum(map(len, slopes)) / len(slopes) - 1) * _SPACING[rank]) ** rank)
 
 
 def _softmax_pieces(slopes: Floats, rank: int, tol: float) -> int:
@@ -84,8 +86,8 @@ def _softmax_pieces(slopes: Floats, rank: int, tol: float) -> int:
     return round((1 + spread / (6 * tol ** (1 / 3))) ** min(rank, max(slopes.shape[1] - 1, 1)))
 
 
-def _slopes_along_diameters(stages: Stages, patch: Patch) -> Floats:
-    """The change of the outputs over a radius, at the slope of each segment: [segments, outputs]."""
+def _slopes_along_diameters(stages: Stages, patch: Patch) -> list[Floats]:
+    """For each diameter, the change of the outputs over a radius at each segment's slope: [segments, outputs]."""
     angles = np.arange(1, patch.rank + 1) * 0.9
     middle, half_width = (patch.high + patch.low) / 2, (patch.high - patch.low) / 2
     # A cube is wider than the ball inside it.
@@ -94,7 +96,8 @@ def _slopes_along_diameters(stages: Stages, patch: Patch) -> Floats:
     for direction in (np.sin(angles), np.cos(angles)):
         step = direction * half_width * widening / np.linalg.norm(direction)
         entry = np.array([stages.entry[0] + middle @ stages.entry[1:], step @ stages.entry[1:]])
-        slopes += [
-            batch.maps[:, :, 1] for batch in region_batches(stages._replace(entry=entry), -ends, ends, goal)
-        ]
-    return np.concatenate(slopes)
+        batches = region_batches(stages._replace(entry=entry), -ends, ends, goal)
+        slopes.append(np.concatenate([batch.maps[:, :, 1] for batch in batches]))
+        if patch.rank < 2 or _regions(slopes, patch.rank) < _FEW_REGIONS:
+            break
+    return slopes

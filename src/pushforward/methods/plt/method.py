@@ -70,7 +70,7 @@ class PLT(Method):
         return self.follow(Plan(net, law, tol, tol * 1e-5 if self.grid else exact_tail(tol)))
 
     def follow(self, plan: Plan) -> PiecewiseDistribution:
-        """Run a problem that is already prepared, as by a forecast."""
+        """Run a problem that is already prepared, as by a forecast. This is for `auto`, and may change."""
         self._check_ranks(plan.patches)
         if not all(plan.stages(patch).piecewise_linear for patch in plan.patches):
             return self._refine_smooth(plan)
@@ -129,9 +129,9 @@ class PLT(Method):
         y, threshold = _first_that_fits(attempt)
         schedule = _Schedule(threshold, max(patch.rank for patch in plan.patches), self.max_regions)
         with suppress(WorkLimitError):
-            while (error := _attained_error(y)) > plan.tol and schedule.tighten(
-                error / plan.tol, y.info.work["regions"]
-            ):
+            while (error := _attained_error(y)) > plan.tol:
+                if not schedule.tighten(error / plan.tol, y.info.work["regions"]):
+                    break
                 y = attempt(schedule.threshold)
         return _judged(y, error, plan.tol)
 

@@ -12,9 +12,8 @@ import numpy as np
 
 from pushforward.arrays import Floats, Ints
 from pushforward.geometry.cells import Workspace, bisect, centroid, copy_cell, measure_heights
-from pushforward.geometry.inner import inner_kernel
 from pushforward.graph.stages import END, FIRST, KIND, OUTPUT, RECTIFIER, SOURCE_FIRST, Stages
-from pushforward.jit import lean_kernel
+from pushforward.jit import inner_kernel, lean_kernel
 from pushforward.methods.plt.smooth import derivative_bounds, secant
 
 FINISHED, BATCH_FULL, STACK_FULL = range(3)
@@ -89,7 +88,8 @@ def advance(stages: Stages, goal: Goal, search: Search, work: Workspace, batch: 
         if regions == len(batch.maps) or filled + count > len(batch.points):
             status = BATCH_FULL
             break
-        if _is_remote(points, goal, search.point):
+        # A cell that enters a stage has passed this test in the last one.
+        if cursor != NOT_ENTERED and _is_remote(points, goal, search.point):
             top -= 1
             continue
         if cursor == NOT_ENTERED:

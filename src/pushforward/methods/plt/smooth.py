@@ -2,9 +2,8 @@
 
 import math
 
-from pushforward.geometry.inner import inner_kernel
 from pushforward.graph.stages import FIRST_SMOOTH, SMOOTH_KINDS
-from pushforward.jit import lean_kernel
+from pushforward.jit import inner_kernel, lean_kernel
 
 _TANH, _SIGMOID, _GELU, _GELU_TANH, _SILU, _SOFTPLUS, _ELU = (
     FIRST_SMOOTH + SMOOTH_KINDS.index(kind)
