@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -69,6 +70,14 @@ def to_onnx(model: nn.Module, example: Tensor) -> bytes:
             dynamo=False,
         )
     return file.getvalue()
+
+
+class SampledMoments(NamedTuple):
+    """A reference. `noise` holds its own standard errors, in the terms of `moment_distances`."""
+
+    mean: np.ndarray
+    cov: np.ndarray
+    noise: np.ndarray
 
 
 def moments_of(outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
