@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pushforward import methods as methods
     from pushforward import nn as nn
+    from pushforward.analysis.budget import Budget as Budget
     from pushforward.analysis.budget import budget as budget
     from pushforward.analysis.compare import compare as compare
+    from pushforward.analysis.probability import Probability as Probability
     from pushforward.analysis.probability import probability as probability
     from pushforward.analysis.propagate import propagate as propagate
     from pushforward.analysis.propagate_moments import propagate_moments as propagate_moments
@@ -35,6 +37,7 @@ __version__ = "0.1.0"
 
 _SUBPACKAGES = ("methods", "nn")
 _HOMES = {
+    "Budget": "analysis.budget",
     "ConvergenceWarning": "errors",
     "Density": "laws.density",
     "Distribution": "results.distribution",
@@ -47,6 +50,7 @@ _HOMES = {
     "Network": "graph.network",
     "Normal": "laws.normal",
     "Partial": "laws.partial",
+    "Probability": "analysis.probability",
     "PushforwardError": "errors",
     "Uniform": "laws.uniform",
     "budget": "analysis.budget",

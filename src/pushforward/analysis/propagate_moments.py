@@ -8,7 +8,7 @@ from torch import Tensor
 from pushforward import methods
 from pushforward.analysis.problem import fits_input
 from pushforward.errors import ArgumentError, LawError, UnsupportedError
-from pushforward.frontends.load import load
+from pushforward.frontends.load import load_for
 from pushforward.graph.network import Network
 from pushforward.laws.covariance import factorise
 from pushforward.methods.base import Method
@@ -46,7 +46,7 @@ def propagate_moments(
             "or 'unscented', or call pushforward.propagate for each row."
         )
     x = _checked_gaussians(mean, cov)
-    network = net if isinstance(net, Network) else load(net, example_shape=tuple(mean.shape[1:]))
+    network = load_for(net, tuple(mean.shape[1:]))
     _check_input_shape(network, tuple(mean.shape[1:]))
     require_known_categories(network, x)
     if torch.is_grad_enabled() and (mean.requires_grad or cov.requires_grad):

@@ -23,7 +23,6 @@ def load(
     output: Literal["logits"] | None = None,
     input_shape: Sequence[int] | int | None = None,
     allow_pickle: bool = False,
-    example_shape: Shape | None = None,
 ) -> Network:
     """Read a trained model, and check the result against the model's own output.
 
@@ -38,11 +37,10 @@ def load(
             with a linear layer, and for an ONNX input with free axes besides the batch.
         allow_pickle: Whether `source` may be the path of a pickle, joblib, .pt or .pt2 file. Opening one can
             run any code, so allow it only for files that you trust.
-        example_shape: Stands in for `input_shape` only if the source needs one and none is given.
     """
     if output not in (None, "logits"):
         raise ArgumentError(f"output must be None or 'logits'; got {output!r}.")
-    net = load_for(source, example_shape, input_shape, allow_pickle)
+    net = load_for(source, None, input_shape, allow_pickle)
     return _logits(net) if output == "logits" else net
 
 
