@@ -71,5 +71,7 @@ def _patch(part: Part, tail: float) -> Patch:
     if not isinstance(measure, UnitNormals) or rank == 0:
         lost = measure.outside if isinstance(measure, CubeDensity) else 0.0
         return Patch(part, -np.ones(rank), np.ones(rank), np.empty((0, rank)), 0.0, lost)
-    radius, centres = float(chdtri(rank, tail)) ** 0.5, np.array(measure.centres, dtype=float, order="C")
+    # A rare event's probability lacks all that is cut off, so its bound needs some room for round-off.
+    radius = float(chdtri(rank, 0.99 * tail)) ** 0.5
+    centres = np.array(measure.centres, dtype=float, order="C")
     return Patch(part, centres.min(0) - radius, centres.max(0) + radius, centres, radius, tail)
