@@ -115,8 +115,9 @@ def _blend(weights: Floats, estimates: Sequence[Estimate]) -> Estimate:
 
 
 def _std(weights: Floats, strata: Sequence[Stratum]) -> Estimate:
-    moments = np.array([[*y.estimate_mean(), *y.estimate_std()] for y in strata]).reshape(len(strata), 4, -1)
-    moments[:, 0] -= _blend(weights, [y.estimate_mean() for y in strata]).value
+    means, stds = [y.estimate_mean() for y in strata], [y.estimate_std() for y in strata]
+    moments = np.concatenate([means, stds], axis=1).reshape(len(strata), 4, -1)
+    moments[:, 0] -= _blend(weights, means).value
     sizes = units(moments.T)
     apart, slack, std, std_error = abs(moments).swapaxes(0, 1) / sizes
     error = slack * (2 * apart + slack) + std_error * (2 * std + std_error)

@@ -204,7 +204,7 @@ def _activate(stage: Ints, units: Singles, active: Singles, live: Ints, alive: i
 
 
 @inner_kernel
-def logistic_family(kind: int, pre: float, centre: float, lanes: Singles) -> None:
+def logistic_family(kind: int, pre: float32, centre: float32, lanes: Singles) -> None:
     """Tanh, sigmoid or SiLU, each (a + b x) / (1 + exp(-c x)) - d."""
     rate = float32(-2 / math.log(2) if kind == TANH else -1 / math.log(2))
     a = float32(2 if kind == TANH else kind == SIGMOID)

@@ -156,11 +156,11 @@ class Layered:
 
     def _combined(self, taps: Tensor, weights: Tensor | float, bias: Tensor | float = 0.0) -> Tensor:
         """The rows [...] of a layer that reads `taps` [..., taps], to which the others broadcast."""
-        flat = (
+        flat_weights, flat_bias = (
             np.broadcast_to(np.asarray(values, np.float32), shape).flatten()
             for values, shape in ((weights, taps.shape), (bias, taps.shape[:-1]))
         )
-        return self._append(taps, *flat, channels=1)[..., 0]
+        return self._append(taps, flat_weights, flat_bias, channels=1)[..., 0]
 
     def _append(self, taps: Tensor, weights: Singles, bias: Singles, channels: int) -> Tensor:
         sources = taps.reshape(-1, taps.shape[-1]).numpy().astype(np.uint32, order="C")
@@ -199,7 +199,7 @@ def _has_rule(op: ops.Op) -> bool:
 def _needs_torch(op: ops.Op) -> bool:
     if isinstance(op, ops.Smooth):
         return op.kind not in _LOGISTIC
-    return isinstance(op, ops.Rectifier) and op.leak != 0
+    return isinstance(op, ops.Rectifier) and bool(op.leak != 0)
 
 
 def _activate(layer: _Layer, op: ops.Rectifier | ops.Smooth) -> None:
