@@ -6,6 +6,7 @@ from scipy import stats
 
 import pushforward as pf
 from pushforward.laws.product import Product
+from pushforward.methods.sampling import rare_components
 from tests.networks import chain, dense
 
 RARE, FAR = 1e-7, 1e4
@@ -76,3 +77,29 @@ def test_every_query_of_a_normal_with_a_far_point_mass():
     assert y[1].cdf([-np.inf, np.inf]).tolist() == [0, 1]
     np.testing.assert_allclose(y[1].point_masses(), [[40], [weight]])
     assert np.mean(y.sample(20_000)[:, 1] == 40) == pytest.approx(weight, rel=0.3)
+
+
+def failures(count, chance):
+    return chain(count, dense(np.ones(count))), pf.Joint([stats.bernoulli(chance)] * count)
+
+
+@pytest.mark.parametrize("count", [4, 12])
+def test_each_of_many_rare_failures_counts(count):
+    y, failed = pf.propagate(*failures(count, RARE), "sobol", 0.01)[0], stats.binom(count, RARE)
+    assert y.info.converged
+    assert (y.mean(), y.std(), y.sf(0.5)) == pytest.approx(
+        (failed.mean(), failed.std(), failed.sf(0.5)), rel=1e-4
+    )
+
+
+def test_more_rare_failures_than_strata_are_a_shortfall(monkeypatch):
+    monkeypatch.setattr(rare_components, "_MOST_STRATA", 9)
+    assert pf.propagate(*failures(4, RARE), "sobol", 0.01).info.converged
+    with pytest.warns(pf.ConvergenceWarning, match="more rare components"):
+        assert not pf.propagate(*failures(5, RARE), "sobol", 0.01)[0].info.converged
+
+
+def test_the_spread_within_a_far_stratum_is_not_polished():
+    y, failed = pf.propagate(*failures(12, 1e-3), "sobol", 0.01), stats.binom(12, 1e-3)
+    assert abs(y.std()[0] - failed.std()) <= 2 * y.error.std()[0] <= 0.02 * failed.std()
+    assert y.info.work["evaluations"] < 300_000

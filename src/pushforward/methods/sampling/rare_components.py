@@ -5,6 +5,7 @@ replicates then agree on the wrong moments.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,17 +27,43 @@ _RARE = 2
 # Components are far from this many standard deviations on, and matter from this many tolerances of variance.
 _FAR, _NEGLIGIBLE = 5, 0.01
 _USUAL_POINTS = 64
-_MOST_SPLITS = 3
+# So many far choices are followed in every combination, and the others one at a time.
+_MOST_SPLITS, _MOST_STRATA = 3, 64
 # The errors of the strata's means add to that of the variance, by up to a fifth.
 _MARGIN = 0.8
+_MOST_LOOSENING = 8
+_TOO_MANY = (
+    f"the law has more rare components far from the rest than {_MOST_STRATA} strata hold, and the errors of the "
+    "moments leave those out. Hold some of the discrete inputs fixed, or join them in one Mixture."
+)
 
 
 def by_strata(start: Callable[[Law, float], Run], net: Network, law: Law, tol: float) -> Distribution:
     """The result of the run `start(law, tol)`, or the blend of one for each stratum if the law needs them."""
-    weights, laws = zip(*_strata(net, law, tol, _MOST_SPLITS), strict=True)
-    if len(laws) == 1:
+    (weight, usual), *far = _strata(net, law, tol, _MOST_SPLITS)
+    if not far:
         return start(law, tol).finish()
-    return StratifiedDistribution([start(part, _MARGIN * tol).finish() for part in laws], np.array(weights))
+    while len(halves := _strata(net, usual, tol, 1)) > 1 and len(far) + 1 < _MOST_STRATA:
+        (kept, usual), (share, part) = halves
+        far.append((weight * share, part))
+        weight *= kept
+    weights, first = np.array([weight, *(share for share, _ in far)]), start(usual, _MARGIN * tol).finish()
+    others = [_finish_far(start(part, _MARGIN * tol), first.mean(), weights[1:].sum()) for _, part in far]
+    y = StratifiedDistribution([first, *others], weights)
+    if len(halves) > 1:
+        y.info = replace(y.info, converged=False, shortfall=_TOO_MANY)
+    return y
+
+
+def _finish_far(run: Run, centre: Floats, far_weight: float) -> Distribution:
+    """A narrow stratum adds to the variance by its distance from the `centre`, so its spread may be rough."""
+    pilot = run.result("")
+    with np.errstate(all="ignore"):
+        distances = abs(pilot.mean() - centre) / (pilot.std() + pilot.error.std())
+    # The looser probabilities must still fit in the margin.
+    most = min(_MOST_LOOSENING, (1 - _MARGIN) / far_weight)
+    run.tol *= max(1.0, float(np.fmin.reduce(distances / 2, initial=most)))
+    return run.finish()
 
 
 def has_far_components(net: Network, law: Law, tol: float) -> bool:
