@@ -231,3 +231,20 @@ def test_a_rare_category_between_two_common_ones_is_found():
     p = pf.probability(net, pf.Joint([category(), *[stats.norm()] * 9]), above=1.5)
     assert p.converged
     assert p.value == pytest.approx(1e-4 * sf(1.5) + sf(5.5), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("side", "limit", "expected"),
+    [
+        ("above", 0.3, 0),
+        ("below", 0.3, 1),
+        ("below", -0.1, sf(0.1 / 6**0.5)),
+        ("above", -0.1, sf(-0.1 / 6**0.5)),
+    ],
+)
+def test_a_limit_on_the_end_of_a_final_clip(side, limit, expected):
+    net = chain(6, dense(np.ones(6)), ops.Rectifier(-0.1, 0.3))
+    p = pf.probability(net, standard(6), **{side: limit})
+    assert p.converged
+    assert p.value == pytest.approx(expected, abs=2 * p.error)
+    assert (p.info.method == "bounds") == (expected in (0, 1))

@@ -1,9 +1,13 @@
 """Proof that an event is impossible, or certain, by interval arithmetic."""
 
+from numbers import Real
+
 import numpy as np
 
 from pushforward.errors import UnsupportedError
+from pushforward.graph import ops
 from pushforward.graph.lowering import lower
+from pushforward.graph.network import Network
 from pushforward.methods.plt.bounds import output_extent
 from pushforward.methods.plt.patches import patches_of
 from pushforward.methods.tails.event import Event
@@ -17,10 +21,9 @@ def settled(event: Event) -> bool | None:
     """Whether the event holds, if that is the same for all but `OUTSIDE` of the probability."""
     if abs(event.level) >= np.finfo(float).max:
         return event.level < 0
-    if event.net.outputs.probabilities:
-        lowest, highest = sorted([0.0, event.sign])
-        if not lowest <= event.level < highest:
-            return event.level < lowest
+    lowest, highest = sorted(event.sign * end for end in _ends(event.net))
+    if not lowest <= event.level < highest:
+        return event.level < lowest
     try:
         patches = patches_of(event.law, OUTSIDE)
         if len(patches) > _MOST_PARTS:
@@ -34,3 +37,13 @@ def settled(event: Event) -> bool | None:
     if (event.sign * middles + radii <= event.level).all():
         return False
     return True if (event.sign * middles - radii > event.level).all() else None
+
+
+def _ends(net: Network) -> tuple[float, float]:
+    """What the last op confines the outputs to. It leaves no round-off, so a limit may lie on an end."""
+    node = net.nodes[-1]
+    while isinstance(node.op, ops.Reshape):
+        node = net.nodes[node.inputs[0]]
+    if isinstance(node.op, ops.Rectifier) and isinstance(node.op.leak, Real) and node.op.leak == 0:
+        return node.op.low, node.op.high
+    return (0.0, 1.0) if net.outputs.probabilities else (-np.inf, np.inf)
