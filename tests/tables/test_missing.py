@@ -226,3 +226,18 @@ def test_conditionals_equal_the_textbooks(seed):
             np.testing.assert_allclose(found.filled[k, i, blank], mean[blank] + gain @ (row - mean)[known])
             np.testing.assert_allclose(found.filled[k, i, known], row[known])
         np.testing.assert_allclose(found.covs[k], covs)
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1e160])
+def test_a_column_whose_variance_no_float_holds_is_refused(unit):
+    with pytest.raises(TableError, match=r"column c1 .* units"):
+        fitted(normal_rows(50) * [1, unit, 1])
+
+
+def test_a_stray_training_value_is_pointed_out(caplog):
+    train = normal_rows(50)
+    fitted(train)
+    assert not caplog.text
+    train[7, 1] = -999
+    fitted(train)
+    assert "-999 in column c1" in caplog.text

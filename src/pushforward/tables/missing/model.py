@@ -1,5 +1,6 @@
 """The law of a row that has blank cells, and noise on its other cells."""
 
+import logging
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -30,6 +31,10 @@ MOST_ROWS = 5000
 # A known cell further than this many standard deviations from the training mean cannot be conditioned on.
 _FARTHEST = 1e6
 _ROWS_FOR_EACH_COLUMN = 50
+# Variances are held in the table's units, so a column's spread must be between this and its inverse.
+_WIDEST = 1e150
+# One training value this many standard deviations from the others is pointed out.
+_STRAY = 50
 
 
 class BlankModel:
@@ -100,6 +105,7 @@ def fit_blanks(
     check_blank_model(kind)
     train = _checked_rows(as_floats(train, "train"), names)
     train = train[_sample(train, seed)]
+    _check_spreads(train, names, categorical)
     coding = Coding(train, categorical)
     if len(coding.feature_of) > MOST_COLUMNS:
         widths = np.bincount(coding.feature_of)
@@ -129,6 +135,26 @@ def _checked_rows(train: Floats, names: Sequence[str]) -> Floats:
     if len(used) < 2:
         raise TableError(f"Modelling blanks needs at least 2 training rows with values; got {len(used)}.")
     return used
+
+
+def _check_spreads(train: Floats, names: Sequence[str], categorical: Collection[int]) -> None:
+    for j, column in enumerate(train.T):
+        values = column[~np.isnan(column)]
+        if j in categorical or len(np.unique(values)) <= 2:
+            continue
+        apart = abs(values - np.median(values))
+        if not 1 / _WIDEST < apart.max() < _WIDEST:
+            raise TableError(
+                f"The training values in column {names[j]} vary by {apart.max():.0e}, and a float cannot hold "
+                "their variance. Change the column's units."
+            )
+        if apart.max() > _STRAY * np.sqrt(np.mean(np.sort(apart)[:-1] ** 2)):
+            logging.getLogger("pushforward").warning(
+                "The training value %g in column %s is far from all the others, and may make blanks there much "
+                "too uncertain. If it is a mistake or a code for a missing value, blank it.",
+                values[apart.argmax()],
+                names[j],
+            )
 
 
 def _sample(train: Floats, seed: int) -> Ints:
