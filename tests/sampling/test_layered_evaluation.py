@@ -13,7 +13,19 @@ from tests.contract_cases import OP_CASES
 from tests.networks import chain
 from tests.sampling.op_networks import op_network
 
-WITHOUT_RULE = {"conv1d", "prelu", "multiply", "softmax", "log_softmax", "layer_norm", "foreign"}
+WITHOUT_RULE = {
+    "elu",
+    "exp",
+    "gelu_tanh",
+    "softplus",
+    "conv1d",
+    "prelu",
+    "multiply",
+    "softmax",
+    "log_softmax",
+    "layer_norm",
+    "foreign",
+}
 NO_LAYER = {"reshape", "gather", "concat"}
 
 

@@ -209,6 +209,6 @@ def logistic_family(kind: int, pre: float32, centre: float32, lanes: Singles) ->
     rate = float32(-2 / math.log(2) if kind == TANH else -1 / math.log(2))
     a = float32(2 if kind == TANH else kind == SIGMOID)
     b, d = float32(kind == SILU), centre + float32(kind == TANH)
-    for lane in range(LANES):
+    for lane in range(len(lanes)):
         x = pre + lanes[lane]
         lanes[lane] = (a + b * x) / (float32(1) + power_of_two(rate * x)) - d

@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy import float32
-from scipy.special import erfcx
 
 from pushforward.arrays import Floats, Ints
 from pushforward.jit import inner_kernel, kernel
 from pushforward.methods.sampling.directions import Rotation
-from pushforward.methods.sampling.simd import Singles, polynomial, power_of_two
+from pushforward.methods.sampling.simd import Singles, normal_beyond
 
 # What a normal score s is bent into: a uniform or a symmetric triangle on [-1, 1], or exp(s) - 1.
 BENDS = ("uniform", "triangular", "lognormal")
@@ -80,10 +79,6 @@ def _add_multiple(total: Singles, factor: float32, row: Singles) -> None:
         total[i] += factor * row[i]
 
 
-# 2 ndtr(-s) / exp(-s^2 / 2) as a polynomial in t = (3 - s) / (3 + s), which is within [-1, 1] for all s > 0.
-_TAIL_RATIO = polynomial(lambda t: erfcx(3 * (1 - t) / (1 + t) / math.sqrt(2)), 10)
-
-
 @inner_kernel
 def _bend(bend: int, values: Singles) -> None:
     if bend == _LOGNORMAL:
@@ -91,10 +86,6 @@ def _bend(bend: int, values: Singles) -> None:
             values[i] = math.expm1(values[i])
         return
     for i in range(len(values)):
-        s = abs(values[i])
-        t, ratio = (float32(3) - s) / (float32(3) + s), _TAIL_RATIO[0]
-        for k in range(1, len(_TAIL_RATIO)):
-            ratio = ratio * t + _TAIL_RATIO[k]
-        beyond = ratio * power_of_two(s * s * float32(-0.5 / math.log(2)))
+        beyond = normal_beyond(values[i])
         distance = float32(1) - (np.sqrt(beyond) if bend == _TRIANGULAR else beyond)
         values[i] = distance if values[i] > 0 else -distance

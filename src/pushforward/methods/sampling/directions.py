@@ -12,12 +12,14 @@ import numpy as np
 from pushforward.arrays import Floats, Ints
 from pushforward.geometry.vectors import dot
 from pushforward.jit import kernel, lean_kernel
+from pushforward.methods.sampling.exact import add_multiple
 from pushforward.methods.sampling.points import Points
 
 # Sobol's later coordinates are all about as good as each other, so later directions need no order.
 _MOST_DIRECTIONS = 16
 _STEP = 0.5
 _CHUNK_ENTRIES = 2**20
+_COLUMNS = 256
 
 
 class Rotation(NamedTuple):
@@ -47,11 +49,11 @@ class Rotation(NamedTuple):
 
     def apply(self, z: Floats) -> Floats:
         """Q @ z, for z [dimension, n]."""
-        return z - self.left.T @ (self.right @ z)
+        return _less_product(self.left, self.right, np.ascontiguousarray(z))
 
     def undo(self, z: Floats) -> Floats:
         """Q.T @ z."""
-        return z - self.right.T @ (self.left @ z)
+        return _less_product(self.right, self.left, np.ascontiguousarray(z))
 
 
 def slopes(evaluate: Callable[[Floats], Floats], bases: Floats) -> Floats:
@@ -72,6 +74,22 @@ def slopes(evaluate: Callable[[Floats], Floats], bases: Floats) -> Floats:
 def pilot_points(dimension: int, n: int) -> Floats:
     """Fixed standard normal points [dimension, n], independent of every sample's."""
     return Points(dimension, 0).normal(range(2**20, 2**20 + 1), 0, n)[0].T.copy()
+
+
+@kernel
+def _less_product(outer: Floats, inner: Floats, z: Floats) -> Floats:
+    """z - outer.T @ inner @ z. BLAS would leave threads spinning on the cores that the network needs next."""
+    result, along = z.copy(), np.empty((len(inner), _COLUMNS))
+    for start in range(0, z.shape[1], _COLUMNS):
+        stop = min(start + _COLUMNS, z.shape[1])
+        along.fill(0.0)
+        for axis in range(len(z)):
+            for k in range(len(inner)):
+                add_multiple(along[k, : stop - start], inner[k, axis], z[axis, start:stop])
+        for axis in range(len(z)):
+            for k in range(len(outer)):
+                add_multiple(result[axis, start:stop], -outer[k, axis], along[k])
+    return result
 
 
 @kernel

@@ -16,10 +16,22 @@ from torch import Tensor
 from pushforward.arrays import Floats
 from pushforward.graph import ops
 from pushforward.graph.affine import linear_part
-from pushforward.graph.evaluate import apply_quickly, pooling_windows
+from pushforward.graph.evaluate import pooling_windows
 from pushforward.graph.network import Network, Node
+from pushforward.graph.stages import RECTIFIER
 from pushforward.methods.sampling.exact import SIGMOID, SILU, TANH
-from pushforward.methods.sampling.layers import HIGH, LOW, TILE, Flags, Rows, combine, mix, no_bounds, squash
+from pushforward.methods.sampling.layers import (
+    GELU,
+    HIGH,
+    LOW,
+    TILE,
+    Flags,
+    Rows,
+    activate,
+    combine,
+    mix,
+    no_bounds,
+)
 from pushforward.methods.sampling.simd import LANES, Singles
 from pushforward.methods.sampling.work import in_parallel, network_operations
 
@@ -28,8 +40,8 @@ _FIRST_INPUT = 1
 # A block of larger layers is far out of cache.
 _MOST_UNITS = 2**16
 # The calls for a node cost more than they save unless a point has this much work for each.
-_KERNEL_CALL, _TORCH_CALL = 5000, 100_000
-_LOGISTIC = {"tanh": TANH, "sigmoid": SIGMOID, "silu": SILU}
+_KERNEL_CALL = 5000
+_SMOOTH = {"tanh": TANH, "sigmoid": SIGMOID, "silu": SILU, "gelu": GELU}
 
 
 @dataclass
@@ -43,7 +55,7 @@ class _Layer:
     size: int
     largest: bool = False
     bounds: Singles = field(default_factory=no_bounds)
-    activation: ops.Op | None = None
+    activation: tuple[int, np.float32, np.float32, np.float32] | None = None
 
     def run(self, memory: Singles, alive: Flags, scratch: Rows) -> None:
         arguments = self.sources, self.weights, self.bias, self.bounds, self.first, memory, alive
@@ -55,11 +67,7 @@ class _Layer:
             return
         own = slice(self.first, self.first + self.size)
         alive[own] = True
-        if isinstance(self.activation, ops.Smooth) and self.activation.kind in _LOGISTIC:
-            squash(_LOGISTIC[self.activation.kind], memory[own])
-        else:
-            values = torch.from_numpy(memory[own])
-            values.copy_(apply_quickly(self.activation, True, values))
+        activate(*self.activation, memory[own].reshape(-1))
 
 
 class Layered:
@@ -183,30 +191,27 @@ def suits(net: Network) -> bool:
     def decide() -> bool:
         if net.lacking(_has_rule) or max(node.size for node in net.nodes) > _MOST_UNITS:
             return False
-        calls = sum(_TORCH_CALL if _needs_torch(node.op) else _KERNEL_CALL for node in net.nodes)
         products = any(isinstance(node.op, ops.Dense | ops.Conv) for node in net.nodes)
-        return products and network_operations(net) >= calls
+        return products and network_operations(net) >= _KERNEL_CALL * len(net.nodes)
 
     return not net.live and net.memo("suits layers", decide)
 
 
 def _has_rule(op: ops.Op) -> bool:
     if isinstance(op, ops.Rectifier):
-        return not isinstance(op.leak, Tensor)
-    return isinstance(op, ops.Affine | ops.Smooth | ops.MaxPool) and getattr(op, "groups", 1) == 1
-
-
-def _needs_torch(op: ops.Op) -> bool:
+        return isinstance(op.leak, float | int)
     if isinstance(op, ops.Smooth):
-        return op.kind not in _LOGISTIC
-    return isinstance(op, ops.Rectifier) and bool(op.leak != 0)
+        return op.kind in _SMOOTH
+    return isinstance(op, ops.Affine | ops.MaxPool) and getattr(op, "groups", 1) == 1
 
 
 def _activate(layer: _Layer, op: ops.Rectifier | ops.Smooth) -> None:
-    if isinstance(op, ops.Rectifier) and op.leak == 0:
-        layer.bounds[[LOW, HIGH]] = op.low, op.high
+    if isinstance(op, ops.Smooth):
+        layer.activation = _SMOOTH[op.kind], np.float32(0), np.float32(0), np.float32(0)
+    elif isinstance(op.leak, float | int) and op.leak:
+        layer.activation = RECTIFIER, np.float32(op.low), np.float32(op.high), np.float32(op.leak)
     else:
-        layer.activation = op
+        layer.bounds[[LOW, HIGH]] = op.low, op.high
 
 
 def _fixed(weight: ops.Weight) -> Tensor:

@@ -6,8 +6,10 @@ in every lane; the others, which are padding and units that stay switched off, c
 """
 
 import numpy as np
+from numpy import float32
 from numpy.typing import NDArray
 
+from pushforward.graph.stages import FIRST_SMOOTH, RECTIFIER, SMOOTH_KINDS
 from pushforward.jit import lean_kernel
 from pushforward.methods.sampling.compiled import logistic_family
 from pushforward.methods.sampling.simd import (
@@ -17,6 +19,7 @@ from pushforward.methods.sampling.simd import (
     clamp,
     load,
     multiply_add,
+    normal_beyond,
     repeat,
     store,
 )
@@ -28,6 +31,7 @@ Flags = NDArray[np.bool_]
 TILE = 4
 # Entries of a layer's `bounds`, between which its results are clamped.
 LOW, HIGH, _INFINITY = range(3)
+GELU = FIRST_SMOOTH + SMOOTH_KINDS.index("gelu")
 
 
 def no_bounds() -> Singles:
@@ -97,7 +101,15 @@ def combine(
 
 
 @lean_kernel
-def squash(kind: int, rows: Singles) -> None:
-    """Tanh, sigmoid or SiLU, in place."""
-    for row in range(len(rows)):
-        logistic_family(kind, np.float32(0), np.float32(0), rows[row])
+def activate(kind: int, low: float32, high: float32, leak: float32, values: Singles) -> None:
+    """A leaky rectifier, GELU, tanh, sigmoid or SiLU of flat values, in place."""
+    if kind == RECTIFIER:
+        for i in range(len(values)):
+            inside = np.minimum(np.maximum(values[i], low), high)
+            values[i] = inside + leak * (values[i] - inside)
+    elif kind == GELU:
+        for i in range(len(values)):
+            x = values[i]
+            values[i] = np.maximum(x, float32(0)) - float32(0.5) * abs(x) * normal_beyond(x)
+    else:
+        logistic_family(kind, float32(0), float32(0), values)

@@ -4,6 +4,7 @@ Numba vectorises loops over memory, but cannot keep a tile of a matrix product i
 operations on LLVM's portable vector type can. None checks bounds, and arrays must be contiguous.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,9 +15,10 @@ from numba.extending import intrinsic, models, register_model
 from numpy import float32, int32
 from numpy.polynomial import Chebyshev, Polynomial
 from numpy.typing import NDArray
+from scipy.special import erfcx
 
 from pushforward.arrays import Floats
-from pushforward.jit import lean_kernel
+from pushforward.jit import inlined_kernel
 
 Singles = NDArray[np.float32]
 
@@ -35,7 +37,7 @@ def polynomial(function: Callable[[Floats], Floats], degree: int) -> Singles:
 _EXP2 = polynomial(lambda x: np.exp2(x / 2), 6)
 
 
-@lean_kernel
+@inlined_kernel
 def power_of_two(x: float) -> float:
     """2^x to single precision, for x within 60 of zero."""
     x = np.minimum(np.maximum(x, float32(-60)), float32(60))
@@ -44,6 +46,20 @@ def power_of_two(x: float) -> float:
     for k in range(1, len(_EXP2)):
         value = value * (float32(2) * (x - whole)) + _EXP2[k]
     return value * int32((int32(whole) + 127) << 23).view(np.float32)
+
+
+# 2 ndtr(-s) / exp(-s^2 / 2) as a polynomial in t = (3 - s) / (3 + s), which is within [-1, 1] for all s > 0.
+_TAIL_RATIO = polynomial(lambda t: erfcx(3 * (1 - t) / (1 + t) / math.sqrt(2)), 10)
+
+
+@inlined_kernel
+def normal_beyond(x: float) -> float:
+    """The chance that a standard normal is further from zero than x, to single precision."""
+    s = np.minimum(abs(x), float32(9))
+    t, ratio = (float32(3) - s) / (float32(3) + s), _TAIL_RATIO[0]
+    for k in range(1, len(_TAIL_RATIO)):
+        ratio = ratio * t + _TAIL_RATIO[k]
+    return ratio * power_of_two(s * s * float32(-0.5 / math.log(2)))
 
 
 class _Lanes(types.Type):
