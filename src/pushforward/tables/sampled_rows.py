@@ -18,8 +18,9 @@ from pushforward.tables.sampled_columns import ClassSums, OutputValues
 
 # Past these, `propagate` takes over: its set-up no longer counts, and it may know a better method.
 _LEAST_TOL, _MOST_INPUTS, _MOST_VALUES = 1e-4, 256, 2**22
-# Hardly any row needs fewer points than this over tol, and fewer than 256 say too little of the error.
-_POINTS_PER_TOL, _FEWEST_POINTS = 16, 256
+# A first round of up to this many points over tol settles most rows; a standard deviation needs more than a
+# class probability. Fewer than 256 say too little of the error.
+_POINTS_PER_TOL, _FEWEST_POINTS = {Regression: 48, Classification: 16}, 256
 # Strata get points in proportion to this power of their weights, as suits errors that fall as points^-0.8.
 _ALLOCATION_POWER = 0.75
 # Components that together weigh this share of tol are left out of class probabilities, and added to the error.
@@ -38,7 +39,8 @@ def sample_row(
     question: Regression | Classification, components: Sequence[Component], tol: float, seed: int
 ) -> list[float] | None:
     """The question's columns under a mixture of `components`; None if this cannot bring them within `tol`."""
-    net, points = question.net, Size.at_most(max(_FEWEST_POINTS, _POINTS_PER_TOL / tol)).points
+    net = question.net
+    points = Size.at_most(max(_FEWEST_POINTS, _POINTS_PER_TOL[type(question)] / tol)).points
     if isinstance(question, Classification):
         components = _without_lightest(components, _IGNORED_SHARE * tol)
     weights = [component.weight for component in components]
