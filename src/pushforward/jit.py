@@ -37,12 +37,11 @@ def lean_kernel(function: Function) -> Function:
 
 
 def inner_kernel(function: Function) -> Function:
-    """A lean kernel that only other kernels call. Without a wrapper for Python it compiles sooner."""
-    return cast(Function, register_jitable(**_LEAN_OPTIONS)(function))
+    """A lean kernel that becomes part of each kernel that calls it. Called from Python, it is interpreted.
 
-
-def inlined_kernel(function: Function) -> Function:
-    """An inner kernel that becomes part of each caller, so that its vectors stay in registers."""
+    A callee that stays apart exists in several copies whose sums are ordered differently. Which one runs
+    depends on what the process compiled or loaded first, and so would the last digits of results.
+    """
     return cast(Function, register_jitable(**_LEAN_OPTIONS, forceinline=True)(function))
 
 

@@ -11,7 +11,7 @@ from scipy.special import erf
 
 from pushforward.arrays import Floats
 from pushforward.geometry.lanes import WIDTH, Lanes, load, sqrt, where_below, zeros
-from pushforward.jit import inlined_kernel
+from pushforward.jit import inner_kernel
 
 _RULES = 3
 # Beyond this squared distance q the density is round-off. Nearer, each radial function is a polynomial in
@@ -57,19 +57,19 @@ _POLYNOMIALS = np.array(
 )
 
 
-@inlined_kernel
+@inner_kernel
 def vectors_for(length: float) -> int:
     """How many vectors of nodes a panel needs, which is no longer than `LONGEST_PANEL`."""
     return 1 + (length > _SHORT) + (length > _MEDIUM)
 
 
-@inlined_kernel
+@inner_kernel
 def gauss_nodes(vectors: int, vector: int) -> tuple[Lanes, Lanes]:
     """One vector of the nodes on [0, 1] of a rule that has so many, and their weights."""
     return load(_NODES, vectors - 1, vector * WIDTH), load(_WEIGHTS, vectors - 1, vector * WIDTH)
 
 
-@inlined_kernel
+@inner_kernel
 def _near(function: np.integer, q: Lanes) -> tuple[Lanes, Lanes]:
     """A fitted function where q is below `_FAR`, and 1 / q elsewhere."""
     inverse = 1 / (q + where_below(q, _FAR, _SHIFT, 0.0))
@@ -81,21 +81,21 @@ def _near(function: np.integer, q: Lanes) -> tuple[Lanes, Lanes]:
     return (odd * u + even) * inverse, inverse
 
 
-@inlined_kernel
+@inner_kernel
 def planar_field(q: Lanes) -> Lanes:
     """(1 - exp(-q/2)) / (2 pi q). At q = |z|^2, z times this has the plane's normal density as divergence."""
     near, inverse = _near(_PLANAR, q)
     return where_below(q, _FAR, near, inverse * (1 / (2 * math.pi)))
 
 
-@inlined_kernel
+@inner_kernel
 def potential(q: Lanes) -> Lanes:
     """erf(r / sqrt 2) / (4 pi r) at q = r^2: the potential of a standard normal charge in space."""
     near, inverse = _near(_POTENTIAL, q)
     return where_below(q, _FAR, near, sqrt(inverse) * (1 / (4 * math.pi)))
 
 
-@inlined_kernel
+@inner_kernel
 def spatial_density(q: Lanes) -> Lanes:
     """The standard normal density in space. It is a square, so that its round-off falls with distance too."""
     root = _near(_ROOT_OF_DENSITY, q)[0]

@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from pushforward.arrays import Floats
 from pushforward.errors import ModelError
-from pushforward.jit import lean_kernel
+from pushforward.jit import inner_kernel, lean_kernel
 from pushforward.results.info import Estimate
 
 # Half the square of the normal 97.5% point: Wilson's allowance, in hits, for what a sample has not seen.
@@ -71,7 +71,7 @@ def proportion(hits: Floats, points: int) -> Estimate:
     return with_unseen(average(hits / points), len(hits) * points)
 
 
-@lean_kernel
+@inner_kernel
 def scalar_average(replicates: Floats, factor: float) -> tuple[float, float]:
     """`average` for kernels, given the `student_factor`."""
     mean, squares = 0.0, 0.0

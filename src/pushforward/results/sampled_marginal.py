@@ -9,7 +9,7 @@ from scipy.special import pdtrc
 
 from pushforward.arrays import Floats, Ints
 from pushforward.errors import NoDensityError
-from pushforward.jit import kernel, lean_kernel
+from pushforward.jit import inner_kernel, kernel
 from pushforward.results.info import Estimate, Info
 from pushforward.results.marginal import Marginal
 from pushforward.results.sampled_errors import (
@@ -192,7 +192,7 @@ def _count_at_most(values: Floats, t: Floats) -> Floats:
     return hits
 
 
-@lean_kernel
+@inner_kernel
 def add_counts(values: Floats, t: Floats, hits: Floats) -> None:
     """Add to `hits` how many of the values are at most each t."""
     for start in range(0, len(values), 2048):

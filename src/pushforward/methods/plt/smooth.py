@@ -3,7 +3,7 @@
 import math
 
 from pushforward.graph.stages import FIRST_SMOOTH, SMOOTH_KINDS
-from pushforward.jit import inner_kernel, lean_kernel
+from pushforward.jit import inner_kernel
 
 _TANH, _SIGMOID, _GELU, _GELU_TANH, _SILU, _SOFTPLUS, _ELU = (
     FIRST_SMOOTH + SMOOTH_KINDS.index(kind)
@@ -16,7 +16,7 @@ def _sigmoid(x: float) -> float:
     return 1 / (1 + math.exp(-x))
 
 
-@lean_kernel
+@inner_kernel
 def activate(kind: int, parameter: float, x: float) -> float:
     if kind == _TANH:
         return math.tanh(x)
@@ -35,7 +35,7 @@ def activate(kind: int, parameter: float, x: float) -> float:
     return math.exp(x)
 
 
-@lean_kernel
+@inner_kernel
 def derivative_bounds(kind: int, parameter: float, low: float, high: float) -> tuple[float, float]:
     """Bounds on the size of the first and second derivatives on [low, high].
 
@@ -61,7 +61,7 @@ def derivative_bounds(kind: int, parameter: float, low: float, high: float) -> t
     return math.exp(high), math.exp(high)
 
 
-@lean_kernel
+@inner_kernel
 def secant(kind: int, parameter: float, low: float, high: float) -> tuple[float, float]:
     """The slope, and the value at the middle, of the line that meets the activation at Chebyshev's points.
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from pushforward.arrays import Floats, Ints
 from pushforward.geometry.vectors import dot
-from pushforward.jit import kernel, lean_kernel
+from pushforward.jit import inner_kernel, kernel
 from pushforward.methods.sampling.exact import add_multiple
 from pushforward.methods.sampling.points import Points
 
@@ -148,7 +148,7 @@ def _reflections(gradients: Floats, count: int) -> tuple[Floats, Floats]:
     return left, right
 
 
-@lean_kernel
+@inner_kernel
 def _leading_direction(columns: Floats, direction: Floats, scores: Floats) -> bool:
     """Power iteration from the longest row of `columns` [dimension, n]. False if they are all zero."""
     longest, length = 0, 0.0
@@ -167,7 +167,7 @@ def _leading_direction(columns: Floats, direction: Floats, scores: Floats) -> bo
     return True
 
 
-@lean_kernel
+@inner_kernel
 def _combine_rows(weights: Floats, rows: Floats, total: Floats) -> None:
     for i in range(len(total)):
         total[i] = 0
@@ -176,7 +176,7 @@ def _combine_rows(weights: Floats, rows: Floats, total: Floats) -> None:
             total[i] += weights[k] * rows[k, i]
 
 
-@lean_kernel
+@inner_kernel
 def _normalise(vector: Floats) -> None:
     scale = dot(vector, vector) ** -0.5
     for i in range(len(vector)):

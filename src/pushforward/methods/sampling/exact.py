@@ -6,20 +6,20 @@ import numpy as np
 
 from pushforward.arrays import Floats, Ints
 from pushforward.graph.stages import END, FIRST, FIRST_SMOOTH, KIND, RECTIFIER, SMOOTH_KINDS
-from pushforward.jit import kernel, lean_kernel
+from pushforward.jit import inner_kernel, kernel
 from pushforward.methods.sampling.simd import Singles
 
 COMPILED_KINDS = ("tanh", "sigmoid", "silu")
 TANH, SIGMOID, SILU = (FIRST_SMOOTH + SMOOTH_KINDS.index(kind) for kind in COMPILED_KINDS)
 
 
-@lean_kernel
+@inner_kernel
 def add_multiple(total: Floats, factor: float, row: Floats) -> None:
     for j in range(len(total)):
         total[j] += factor * row[j]
 
 
-@lean_kernel
+@inner_kernel
 def add_sources(stage: Ints, weights: Floats, since: int, active: Floats, pre: Floats) -> int:
     """Add what a stage's sources from unit `since` on contribute to its part of `pre`; count the rows used."""
     first, end, source_first, source_end, start, _ = stage
@@ -38,7 +38,7 @@ def add_sources(stage: Ints, weights: Floats, since: int, active: Floats, pre: F
     return rows
 
 
-@lean_kernel
+@inner_kernel
 def evaluate_exactly(
     layout: Ints, weights: Floats, low: Floats, high: Floats, leak: Floats, pre: Floats, active: Floats
 ) -> None:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from scipy.special import erfcx
 
 from pushforward.arrays import Floats
-from pushforward.jit import inlined_kernel
+from pushforward.jit import inner_kernel
 
 Singles = NDArray[np.float32]
 
@@ -37,7 +37,7 @@ def polynomial(function: Callable[[Floats], Floats], degree: int) -> Singles:
 _EXP2 = polynomial(lambda x: np.exp2(x / 2), 6)
 
 
-@inlined_kernel
+@inner_kernel
 def power_of_two(x: float) -> float:
     """2^x to single precision, for x within 60 of zero."""
     x = np.minimum(np.maximum(x, float32(-60)), float32(60))
@@ -52,7 +52,7 @@ def power_of_two(x: float) -> float:
 _TAIL_RATIO = polynomial(lambda t: erfcx(3 * (1 - t) / (1 + t) / math.sqrt(2)), 10)
 
 
-@inlined_kernel
+@inner_kernel
 def normal_beyond(x: float) -> float:
     """The chance that a standard normal is further from zero than x, to single precision."""
     s = np.minimum(abs(x), float32(9))

@@ -6,7 +6,7 @@ import numpy as np
 
 from pushforward.arrays import Floats
 from pushforward.graph.network import Outputs
-from pushforward.jit import kernel, lean_kernel
+from pushforward.jit import inner_kernel, kernel
 from pushforward.results.sampled_errors import UNSEEN_HITS, scalar_average, scalar_root, student_factor, units
 from pushforward.results.sampled_marginal import add_counts
 
@@ -80,7 +80,7 @@ def _add(
                 _add_classes(scores, logits, sums[r])
 
 
-@lean_kernel
+@inner_kernel
 def _add_classes(scores: Floats, logits: bool, sums: Floats) -> None:
     winner = 0
     for k in range(1, len(scores)):
