@@ -19,7 +19,7 @@ def checked_network(source: Any, law: Law) -> Network:
             f"The inputs must be described by a law such as pushforward.Normal(mean, std=...); got "
             f"{type(law).__name__}. Wrap SciPy distributions in pushforward.Joint([...])."
         )
-    net = source if isinstance(source, Network) else load_for(source, law.shape)
+    net = load_for(source, law.shape)
     if not fits_input(net, law.shape):
         raise ArgumentError(
             f"The law describes {law.size} inputs in shape {law.shape}, but the network takes "

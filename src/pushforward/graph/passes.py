@@ -39,11 +39,17 @@ def with_unread_inputs(nodes: Sequence[Node], unread: frozenset[int]) -> tuple[N
     return replace(nodes[0], op=ops.Input(unread)), *nodes[1:]
 
 
-def classifier_head(nodes: Sequence[Node]) -> Node | None:
-    """The final softmax, log-softmax or sigmoid, looking through reshapes."""
+def last_step(nodes: Sequence[Node]) -> Node:
+    """The node that computes the outputs, looking through reshapes."""
     node = nodes[-1]
     while isinstance(node.op, ops.Reshape):
         node = nodes[node.inputs[0]]
+    return node
+
+
+def classifier_head(nodes: Sequence[Node]) -> Node | None:
+    """The `last_step`, if it is a softmax, log-softmax or sigmoid."""
+    node = last_step(nodes)
     match node.op:
         case ops.Softmax() | ops.Smooth(kind="sigmoid"):
             return node

@@ -21,9 +21,10 @@ from pushforward.graph.network import Network
 from pushforward.laws.base import Law
 from pushforward.methods.base import Method
 from pushforward.methods.moments.base import DifferentiableMethod
+from pushforward.methods.plt.forecast import MAX_NORMAL_RANK
 from pushforward.methods.sampling.component import Component
 from pushforward.results.distribution import Distribution
-from pushforward.tables.cells import Notation
+from pushforward.tables.cells import Notation, Row
 from pushforward.tables.features import (
     Features,
     feature_names,
@@ -35,15 +36,13 @@ from pushforward.tables.missing import BlankModel, check_blank_model, fit_blanks
 from pushforward.tables.names import listed
 from pushforward.tables.noise import Noise, match_noise
 from pushforward.tables.questions import Classification, Regression, choose_question
-from pushforward.tables.reading import Dialect, Row, Table, open_table
+from pushforward.tables.reading import Dialect, Table, open_table
 from pushforward.tables.sampled_rows import can_sample_rows
 from pushforward.tables.spec import Spec
 
 # One row of a wider network is a batch in itself.
 _MOST_BATCHED_UNITS = 1024
 _CHUNK_CELLS = 2**17
-# Up to this rank `auto` may have an exact answer, which is worth its set-up unless it rests on a model of blanks.
-_EXACT_RANK = 3
 
 
 @dataclass(frozen=True)
@@ -175,7 +174,8 @@ class Job:
             return []
         noise = self.noise.component(*reading.without_blanks())
         if self.blank_model is None or not reading.has_blanks:
-            return [noise] if noise.rank > (_EXACT_RANK if self.settings.method == "auto" else 0) else []
+            # An exact answer is worth its set-up, unless it rests on a model of blanks.
+            return [noise] if noise.rank > (MAX_NORMAL_RANK if self.settings.method == "auto" else 0) else []
         components = self.blank_model.components(np.array(reading.values), noise)
         return components if components[0].rank else []
 

@@ -16,10 +16,10 @@ from pushforward.laws.marginals import Gaussian, LogNormal, Rectangular, Triangu
 from pushforward.laws.normal import Normal
 from pushforward.laws.uniform import Uniform
 from pushforward.methods.sampling.component import BENDS, Component
-from pushforward.tables.cells import Notation, Percentage
+from pushforward.tables.cells import Notation, Percentage, Row
 from pushforward.tables.features import STD_SUFFIX, Features
 from pushforward.tables.names import Names, folded, listed
-from pushforward.tables.reading import Row, Table
+from pushforward.tables.reading import Table
 from pushforward.tables.spec import HALF_WIDTHS, Spec, Spread, Uncertainty
 
 # Rows differ in which inputs are uncertain. So many of those patterns keep their factorised correlation.

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import softmax
 
 from pushforward.arrays import Floats
 from pushforward.jit import inner_kernel, kernel
@@ -42,8 +43,7 @@ class ClassSums:
         if len(y) == 1:
             y = np.concatenate([1 - y if self._probabilities else np.zeros_like(y), y])
         if not self._probabilities:
-            y = np.exp(y - y.max(axis=0))
-            y /= y.sum(axis=0)
+            y = softmax(y, axis=0)
         self._sums[stratum] = self._sums.get(stratum, 0.0) + y.sum(axis=2)
 
     def columns(self) -> tuple[list[float], float]:

@@ -13,6 +13,7 @@ from numpy import float32
 from pushforward.arrays import Floats, Ints
 from pushforward.jit import inner_kernel, kernel
 from pushforward.methods.sampling.directions import Rotation
+from pushforward.methods.sampling.exact import add_multiple
 from pushforward.methods.sampling.simd import Singles, normal_beyond
 
 # What a normal score s is bent into: a uniform or a symmetric triangle on [-1, 1], or exp(s) - 1.
@@ -64,19 +65,13 @@ class Component(NamedTuple):
 def _coordinates(scores: Floats, bends: Ints, z: Singles) -> Singles:
     coordinates = np.zeros((len(bends) + len(z), z.shape[1]), np.float32)
     for axis in range(len(z)):
-        _add_multiple(coordinates[len(bends) + axis], float32(1), z[axis])
+        add_multiple(coordinates[len(bends) + axis], float32(1), z[axis])
         for k in range(len(bends)):
             if scores[k, axis] != 0:
-                _add_multiple(coordinates[k], float32(scores[k, axis]), z[axis])
+                add_multiple(coordinates[k], float32(scores[k, axis]), z[axis])
     for k in range(len(bends)):
         _bend(bends[k], coordinates[k])
     return coordinates
-
-
-@inner_kernel
-def _add_multiple(total: Singles, factor: float32, row: Singles) -> None:
-    for i in range(len(total)):
-        total[i] += factor * row[i]
 
 
 @inner_kernel

@@ -172,8 +172,7 @@ def _combine_rows(weights: Floats, rows: Floats, total: Floats) -> None:
     for i in range(len(total)):
         total[i] = 0
     for k in range(len(rows)):
-        for i in range(len(total)):
-            total[i] += weights[k] * rows[k, i]
+        add_multiple(total, weights[k], rows[k])
 
 
 @inner_kernel

@@ -14,7 +14,7 @@ TANH, SIGMOID, SILU = (FIRST_SMOOTH + SMOOTH_KINDS.index(kind) for kind in COMPI
 
 
 @inner_kernel
-def add_multiple(total: Floats, factor: float, row: Floats) -> None:
+def add_multiple(total: np.ndarray, factor: float | np.float32, row: np.ndarray) -> None:
     for j in range(len(total)):
         total[j] += factor * row[j]
 

@@ -8,6 +8,7 @@ from pushforward.errors import UnsupportedError
 from pushforward.graph import ops
 from pushforward.graph.lowering import lower
 from pushforward.graph.network import Network
+from pushforward.graph.passes import last_step
 from pushforward.methods.plt.bounds import output_extent
 from pushforward.methods.plt.patches import patches_of
 from pushforward.methods.tails.event import Event
@@ -41,9 +42,7 @@ def settled(event: Event) -> bool | None:
 
 def _ends(net: Network) -> tuple[float, float]:
     """What the last op confines the outputs to. It leaves no round-off, so a limit may lie on an end."""
-    node = net.nodes[-1]
-    while isinstance(node.op, ops.Reshape):
-        node = net.nodes[node.inputs[0]]
+    node = last_step(net.nodes)
     if isinstance(node.op, ops.Rectifier) and isinstance(node.op.leak, Real) and node.op.leak == 0:
         return node.op.low, node.op.high
     return (0.0, 1.0) if net.outputs.probabilities else (-np.inf, np.inf)
