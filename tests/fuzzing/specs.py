@@ -6,7 +6,8 @@ import pandas as pd
 from hypothesis import strategies as st
 
 from pushforward.errors import PushforwardError
-from pushforward.tables.job import Settings, prepare
+from pushforward.tables.job import Settings
+from pushforward.tables.prepare import prepare
 from pushforward.tables.spec import LAWS, load_spec
 from tests.networks import chain, dense
 from tests.tables.test_spec import EXAMPLE

@@ -10,7 +10,7 @@ from scipy.special import ndtr, softmax
 
 from pushforward.analysis.budget_conditionals import Masks
 from pushforward.analysis.budget_laws import conditional
-from pushforward.analysis.problem import check_seed, check_tolerance, checked_network
+from pushforward.analysis.problem import check_seed, check_tolerance, checked_problem
 from pushforward.arrays import Floats, Ints
 from pushforward.errors import ArgumentError, ConvergenceWarning, UnsupportedError, WorkLimitError
 from pushforward.graph.network import Network
@@ -101,7 +101,7 @@ def budget(net: Any, law: Law, output: int | str | None = 0, *, tol: float = 0.0
     Warns:
         ConvergenceWarning: If the work limit was reached first. `.error` then gives what was attained.
     """
-    network = checked_network(net, law)
+    network, law = checked_problem(net, law)
     check_tolerance(tol)
     check_seed(seed)
     problem = _Problem(network, law, output, seed)
@@ -130,7 +130,7 @@ def measure_next(
     That is the largest Var E[y | x_j], which for a classifier is the expected gain in Brier score. It counts
     what an input says about those correlated with it. The other arguments are as in `budget`.
     """
-    network = checked_network(net, law)
+    network, law = checked_problem(net, law)
     check_seed(seed)
     positions = np.asarray(candidates)
     if (

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pushforward.analysis.compare_reference import DISTANCES, Reference, Summary
-from pushforward.analysis.problem import check_seed, check_tolerance, checked_network
+from pushforward.analysis.problem import check_seed, check_tolerance, checked_problem
 from pushforward.analysis.propagate import propagate
 from pushforward.arrays import Floats
 from pushforward.errors import ConvergenceWarning, ModelError, UnsupportedError, WorkLimitError
@@ -57,7 +57,7 @@ def compare(
         spread. `status` is "ok", or why the method refused or fell short. The last row, "reference", holds
         the reference's own noise: a distance near that cannot be told from zero.
     """
-    network = checked_network(net, law)
+    network, law = checked_problem(net, law)
     check_tolerance(tol)
     check_seed(seed)
     position, labelled = output_position(network.outputs, output), _labelled(methods)

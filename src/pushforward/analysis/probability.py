@@ -5,7 +5,7 @@ import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pushforward.analysis.problem import check_seed, check_tolerance, checked_network
+from pushforward.analysis.problem import check_seed, check_tolerance, checked_problem
 from pushforward.analysis.propagate import propagate
 from pushforward.arrays import as_floats
 from pushforward.errors import ArgumentError, ConvergenceWarning, UnsupportedError
@@ -74,7 +74,7 @@ def probability(
     Warns:
         ConvergenceWarning: If `rtol` was not reached. `value + error` is then still an upper bound.
     """
-    network = checked_network(net, law)
+    network, law = checked_problem(net, law)
     check_tolerance(rtol, "rtol")
     check_seed(seed)
     check_limit(max_evaluations, "max_evaluations", _LEAST_EVALUATIONS)

@@ -1,10 +1,9 @@
 """The checks that every question makes of its model, law and options."""
 
-import math
 from numbers import Integral, Real
 from typing import Any
 
-from pushforward.arrays import Shape
+from pushforward.analysis.inputs import input_law, matched_law
 from pushforward.errors import ArgumentError
 from pushforward.frontends.load import load_for
 from pushforward.graph.folding import frozen
@@ -12,29 +11,12 @@ from pushforward.graph.network import Network
 from pushforward.laws.base import Law
 
 
-def checked_network(source: Any, law: Law) -> Network:
-    """The network of `source` at its present weights, once it is known that `law` describes its input."""
-    if not isinstance(law, Law):
-        raise ArgumentError(
-            f"The inputs must be described by a law such as pushforward.Normal(mean, std=...); got "
-            f"{type(law).__name__}. Wrap SciPy distributions in pushforward.Joint([...])."
-        )
+def checked_problem(source: Any, inputs: Any) -> tuple[Network, Law]:
+    """The network of `source` at its present weights, and the law of its input."""
+    law = input_law(inputs)
     net = load_for(source, law.shape)
-    if not fits_input(net, law.shape):
-        raise ArgumentError(
-            f"The law describes {law.size} inputs in shape {law.shape}, but the network takes "
-            f"{net.input_size} in shape {net.input_shape}. Describe one row, flat or in the network's shape; "
-            "if only some inputs are uncertain, use pushforward.Partial."
-        )
-    return frozen(net)
-
-
-def fits_input(net: Network, shape: Shape) -> bool:
-    """Whether one row of this shape is flat or, but for axes of length one, in the network's own shape."""
-    if shape == net.input_shape:
-        return True
-    given, taken = ([n for n in sizes if n != 1] for sizes in (shape, net.input_shape))
-    return math.prod(shape) == net.input_size and (min(len(given), len(taken)) <= 1 or given == taken)
+    law = matched_law(law, net)
+    return frozen(net), law
 
 
 def check_tolerance(tolerance: float, name: str = "tol") -> None:

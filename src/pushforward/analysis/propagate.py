@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pushforward import methods
-from pushforward.analysis.problem import check_seed, check_tolerance, checked_network
+from pushforward.analysis.problem import check_seed, check_tolerance, checked_problem
 from pushforward.errors import ConvergenceWarning, ModelError
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
@@ -33,7 +33,7 @@ def propagate(
     Warns:
         ConvergenceWarning: If a work limit was reached first. `.error` then gives what was attained.
     """
-    network = checked_network(net, law)
+    network, law = checked_problem(net, law)
     check_tolerance(tol)
     check_seed(seed)
     chosen = None if method == "auto" else methods.resolve(method)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pushforward import methods
-from pushforward.analysis.problem import fits_input
+from pushforward.analysis.inputs import fits_input
 from pushforward.errors import ArgumentError, LawError, UnsupportedError
 from pushforward.frontends.load import load_for
 from pushforward.graph.network import Network

@@ -67,8 +67,9 @@ def compare(
     This tells whether a cheap method is good enough for the table. A classifier is compared on its logits.
     """
     from pushforward.analysis.compare import compare as compare_methods
-    from pushforward.tables.job import Settings, prepare
+    from pushforward.tables.job import Settings
     from pushforward.tables.names import Names
+    from pushforward.tables.prepare import prepare
     from pushforward.tables.questions import output_names
     from pushforward.tables.reading import Dialect
     from pushforward.tables.spec import load_spec

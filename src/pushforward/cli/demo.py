@@ -32,7 +32,8 @@ def demo(
     """See what pushforward does, on a small model of diabetes progression. It needs no files or network."""
     from pushforward.frontends.load import load
     from pushforward.tables.answers import answer_chunk
-    from pushforward.tables.job import Chunk, Settings, prepare
+    from pushforward.tables.job import Chunk, Settings
+    from pushforward.tables.prepare import prepare
     from pushforward.tables.readable import rounded
     from pushforward.tables.spec import Spec
 

@@ -95,8 +95,9 @@ def run(
     Exits with 0 if every row is ok, 3 if some rows' status says otherwise, and 1 if the run is refused.
     """
     from pushforward.tables.files import Files, run_files
-    from pushforward.tables.job import Settings, prepare
+    from pushforward.tables.job import Settings
     from pushforward.tables.names import listed
+    from pushforward.tables.prepare import prepare
     from pushforward.tables.reading import Dialect
     from pushforward.tables.spec import load_spec
     from pushforward.tables.summary import tally

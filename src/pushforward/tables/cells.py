@@ -63,6 +63,21 @@ class Percentage(float):
     number_format = "0%"
 
 
+class Censored(float):
+    """A reading that is known only to lie between `low` and `high`. As a number it is NaN, like a blank."""
+
+    low: float
+    high: float
+
+    def __new__(cls, low: float = -math.inf, high: float = math.inf) -> "Censored":
+        reading = super().__new__(cls, math.nan)
+        reading.low, reading.high = low, high
+        return reading
+
+    def __reduce__(self) -> tuple[type, tuple[float, float]]:
+        return Censored, (self.low, self.high)
+
+
 @dataclass(frozen=True)
 class Notation:
     """How a table writes numbers.

@@ -2,18 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
-import numpy as np
-
-from pushforward.arrays import Floats
 from pushforward.errors import TableError
 from pushforward.graph import ops
 from pushforward.graph.network import Network
 from pushforward.tables.cells import Labels, Notation, Row, is_empty, is_total
 from pushforward.tables.names import Names, folded, listed, suggestion
-from pushforward.tables.reading import Dialect, Table, open_table
+from pushforward.tables.reading import Table
 from pushforward.tables.spec import Spec
 
 STD_SUFFIX = "_std"
@@ -105,7 +101,7 @@ def match_features(net: Network, spec: Spec, table: Table) -> Features:
                 "inputs, in its order, with --features A,B,..."
             )
     else:
-        columns = _columns_named(
+        columns = columns_named(
             names, ignored, table, "Rename the columns, or list them with --features A,B,..."
         )
     labels = {k: Labels(categories) for k, categories in net.categories.items()}
@@ -119,24 +115,6 @@ def reading_columns(header: Sequence[str], spec: Spec) -> list[int]:
     return [column for column, name in enumerate(header) if folded(name) not in spreads]
 
 
-def read_training(source: Any, features: Features, dialect: Dialect) -> Floats:
-    """The features [rows, inputs] of a training table, matched by name. NaN stands for a blank."""
-    table = open_table(source, dialect, features.names)
-    columns = _columns_named(
-        features.names, features.ignored, table, "The training table needs every feature, by name."
-    )
-    own = replace(features, columns=columns)
-    notation = table.notation(own.numeric_columns, dialect.decimal)
-    rows = []
-    for number, row in enumerate(table.rows(), 1):
-        try:
-            refuse_stray_cells(row, len(table.header))
-            rows.append(np.array(own.read(row, notation)))
-        except TableError as cause:
-            raise TableError(f"Cannot train on {table.name}: row {number}, {cause}.") from None
-    return np.reshape(rows, (-1, len(features.names)))
-
-
 def refuse_stray_cells(row: Row, width: int) -> None:
     """A row that is too long has probably slipped sideways, so none of its cells can be trusted."""
     if len(row) > width:
@@ -146,7 +124,7 @@ def refuse_stray_cells(row: Row, width: int) -> None:
         )
 
 
-def _columns_named(
+def columns_named(
     names: Sequence[str], optional: frozenset[int], table: Table, remedy: str
 ) -> dict[int, int]:
     header = Names(table.header, "column")

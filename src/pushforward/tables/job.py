@@ -1,23 +1,20 @@
 """A job: everything that turns rows of one table into answers, wherever it is sent to run."""
 
-import logging
 import math
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from pushforward import methods
-from pushforward.analysis.problem import check_seed, check_tolerance
 from pushforward.analysis.propagate import propagate
 from pushforward.arrays import Floats
 from pushforward.errors import TableError
-from pushforward.graph.network import Network
 from pushforward.laws.base import Law
 from pushforward.methods.base import Method
 from pushforward.methods.moments.base import DifferentiableMethod
@@ -27,16 +24,13 @@ from pushforward.results.distribution import Distribution
 from pushforward.tables.cells import Notation, Row
 from pushforward.tables.features import (
     Features,
-    feature_names,
-    match_features,
-    read_training,
     refuse_stray_cells,
 )
-from pushforward.tables.missing import BlankModel, check_blank_model, fit_blanks
+from pushforward.tables.missing import BlankModel
 from pushforward.tables.names import listed
-from pushforward.tables.noise import Noise, match_noise
-from pushforward.tables.questions import Classification, Regression, choose_question
-from pushforward.tables.reading import Dialect, Table, open_table
+from pushforward.tables.noise import Noise
+from pushforward.tables.questions import Classification, Regression
+from pushforward.tables.reading import Dialect, Table
 from pushforward.tables.sampled_rows import can_sample_rows
 from pushforward.tables.spec import Spec
 
@@ -197,42 +191,3 @@ class Job:
         return (
             list(enumerate(self.question.suffixes)) if isinstance(self.question, Regression) else [(None, "")]
         )
-
-
-def prepare(net: Network, rows: Any, train: Any, settings: Settings) -> tuple[Job, Table]:
-    """Open a table and match it to the model. Faults that go beyond single rows are refused here."""
-    check_tolerance(settings.tol)
-    check_seed(settings.seed)
-    if settings.method != "auto":
-        methods.resolve(settings.method)
-    check_blank_model(settings.blanks)
-    spec, dialect = settings.spec, settings.dialect
-    question = choose_question(net, spec)
-    table = open_table(rows, dialect, feature_names(net, spec) or list(spec.columns))
-    features = match_features(net, spec, table)
-    noise = match_noise(spec, features, table)
-    notation = table.notation(features.numeric_columns + noise.columns, dialect.decimal)
-    job = Job(
-        settings, table.header, features, noise, notation, question, _fit_blanks(train, features, settings)
-    )
-    _mention_surprises(job)
-    return job, table
-
-
-def _fit_blanks(train: Any, features: Features, settings: Settings) -> BlankModel | None:
-    if train is None:
-        return None
-    values = read_training(train, features, replace(settings.dialect, sheet=None))
-    categorical = list(features.labels)
-    return fit_blanks(
-        values, features.names, categorical=categorical, kind=settings.blanks, seed=settings.seed
-    )
-
-
-def _mention_surprises(job: Job) -> None:
-    log = logging.getLogger("pushforward")
-    if not job.varying:
-        log.warning("No input is uncertain. Give --std NAME=VALUE, NAME_std columns, --spec or --train.")
-    renamed = [new for old, new in zip(job.schema.names, job.added_header, strict=True) if old != new]
-    if renamed:
-        log.warning("The table's own columns keep their names, so some answers are in %s.", listed(renamed))

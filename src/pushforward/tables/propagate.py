@@ -14,7 +14,8 @@ from pushforward.graph.folding import frozen
 from pushforward.methods.base import Method
 from pushforward.progress import Progress
 from pushforward.tables.features import reading_columns
-from pushforward.tables.job import Settings, prepare
+from pushforward.tables.job import Settings
+from pushforward.tables.prepare import prepare
 from pushforward.tables.spec import load_spec
 from pushforward.tables.summary import tally
 from pushforward.tables.workers import Workers

@@ -1,0 +1,37 @@
+"""What a user says of the inputs, as a law on the network's own inputs."""
+
+import math
+from typing import Any
+
+from pushforward.arrays import Shape
+from pushforward.errors import ArgumentError
+from pushforward.graph.network import Network
+from pushforward.laws.base import Law
+
+
+def input_law(law: Any) -> Law:
+    if not isinstance(law, Law):
+        raise ArgumentError(
+            f"The inputs must be described by a law such as pushforward.Normal(mean, std=...); got "
+            f"{type(law).__name__}. Wrap SciPy distributions in pushforward.Joint([...])."
+        )
+    return law
+
+
+def matched_law(law: Law, net: Network) -> Law:
+    """The law, once it is known to describe the network's input."""
+    if not fits_input(net, law.shape):
+        raise ArgumentError(
+            f"The law describes {law.size} inputs in shape {law.shape}, but the network takes "
+            f"{net.input_size} in shape {net.input_shape}. Describe one row, flat or in the network's shape; "
+            "if only some inputs are uncertain, use pushforward.Partial."
+        )
+    return law
+
+
+def fits_input(net: Network, shape: Shape) -> bool:
+    """Whether one row of this shape is flat or, but for axes of length one, in the network's own shape."""
+    if shape == net.input_shape:
+        return True
+    given, taken = ([n for n in sizes if n != 1] for sizes in (shape, net.input_shape))
+    return math.prod(shape) == net.input_size and (min(len(given), len(taken)) <= 1 or given == taken)

@@ -1,0 +1,54 @@
+"""From a model, a table and the user's choices to a job."""
+
+import logging
+from typing import Any
+
+from pushforward import methods
+from pushforward.analysis.problem import check_seed, check_tolerance
+from pushforward.graph.network import Network
+from pushforward.tables.features import (
+    feature_names,
+    match_features,
+)
+from pushforward.tables.job import Job, Settings
+from pushforward.tables.missing import check_blank_model
+from pushforward.tables.names import listed
+from pushforward.tables.noise import match_noise
+from pushforward.tables.questions import choose_question
+from pushforward.tables.reading import Table, open_table
+from pushforward.tables.training import learn_blanks
+
+
+def prepare(net: Network, rows: Any, train: Any, settings: Settings) -> tuple[Job, Table]:
+    """Open a table and match it to the model. Faults that go beyond single rows are refused here."""
+    check_tolerance(settings.tol)
+    check_seed(settings.seed)
+    if settings.method != "auto":
+        methods.resolve(settings.method)
+    check_blank_model(settings.blanks)
+    spec, dialect = settings.spec, settings.dialect
+    question = choose_question(net, spec)
+    table = open_table(rows, dialect, feature_names(net, spec) or list(spec.columns))
+    features = match_features(net, spec, table)
+    noise = match_noise(spec, features, table)
+    notation = table.notation(features.numeric_columns + noise.columns, dialect.decimal)
+    job = Job(
+        settings,
+        table.header,
+        features,
+        noise,
+        notation,
+        question,
+        learn_blanks(train, net, features, settings),
+    )
+    _mention_surprises(job)
+    return job, table
+
+
+def _mention_surprises(job: Job) -> None:
+    log = logging.getLogger("pushforward")
+    if not job.varying:
+        log.warning("No input is uncertain. Give --std NAME=VALUE, NAME_std columns, --spec or --train.")
+    renamed = [new for old, new in zip(job.schema.names, job.added_header, strict=True) if old != new]
+    if renamed:
+        log.warning("The table's own columns keep their names, so some answers are in %s.", listed(renamed))
