@@ -49,6 +49,7 @@ _GROUPED = {
 }
 # A thousand and some, or one and a bit.
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_CENSORED = re.compile(r"(?:(?P<below><=?|=<|[≤≦⩽])|>=?|=>|[≥≧⩾])\s*+(?P<limit>.+)")
 _TOTAL = re.compile(
     r"\s*((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|итого|合計|合计)\s*:?\s*",
     re.IGNORECASE,
@@ -91,8 +92,8 @@ class Notation:
     grouping: bool = False
 
     def number(self, cell: Any) -> float:
-        """The cell's value, NaN if it is blank. Raises `TableError` if it holds anything else."""
-        if type(cell) in (float, Percentage):
+        """The cell's value, NaN if it is blank or `Censored`. Raises `TableError` if it is anything else."""
+        if type(cell) in (float, Percentage, Censored):
             return cell
         if isinstance(cell, str):
             if self.mark == "." and _PLAIN["."].fullmatch(cell):
@@ -106,9 +107,11 @@ class Notation:
 
     def amount(self, cell: Any) -> tuple[float, bool]:
         """The cell's value, and whether it is a percentage, which comes back as a fraction."""
-        if isinstance(cell, str) and cell.rstrip().endswith("%"):
-            return self.number(cell.rstrip()[:-1]) / 100, True
-        return self.number(cell), isinstance(cell, Percentage)
+        per_cent = isinstance(cell, str) and cell.rstrip().endswith("%")
+        value = self.number(cell.rstrip()[:-1] if per_cent else cell)
+        if isinstance(value, Censored):
+            raise TableError(f"{cell!r} is only a limit; write the uncertainty itself")
+        return (value / 100, True) if per_cent else (value, isinstance(cell, Percentage))
 
     def _from_text(self, cell: str) -> float:
         text = _tidy(cell)
@@ -116,6 +119,14 @@ class Notation:
             return math.nan
         if text in _TRUTHS:
             return _TRUTHS[text]
+        if censored := _CENSORED.fullmatch(text):
+            limit = self._from_digits(censored["limit"], cell)
+            if math.isinf(limit):
+                raise TableError(f"{cell!r} is not finite")
+            return Censored(high=limit) if censored["below"] else Censored(low=limit)
+        return self._from_digits(text, cell)
+
+    def _from_digits(self, text: str, cell: str) -> float:
         value = _read(text, self.mark)
         doubtful = not self.grouping and _OTHER_MARK[self.mark] in text and _AMBIGUOUS.fullmatch(text)
         if value is not None and not doubtful:
@@ -165,7 +176,7 @@ def infer_notation(cells: Iterable[tuple[int, Any]], commas_are_usual: bool) -> 
     for row, cell in cells:
         if not isinstance(cell, str) or ("." not in cell and "," not in cell):
             continue
-        text = _tidy(cell).removesuffix("%").rstrip()
+        text = _tidy(cell).removesuffix("%").lstrip("<=>≤≦⩽≥≧⩾").strip()
         marks = [mark for mark in _OTHER_MARK if _read(text, mark) is not None]
         if len(marks) == 2 and "," not in text and not commas_are_usual:
             presumed += 1
@@ -202,7 +213,7 @@ class Labels:
         """What the network takes for this cell, NaN if it is blank."""
         if self._numeric:
             value = notation.number(cell)
-            if math.isnan(value) or value in self._labels:
+            if (math.isnan(value) and not isinstance(value, Censored)) or value in self._labels:
                 return value
         elif cell is None or (isinstance(cell, float) and math.isnan(cell)):
             return math.nan

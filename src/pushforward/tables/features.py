@@ -37,7 +37,7 @@ class Features:
         ]
 
     def read(self, row: Row, notation: Notation) -> list[float]:
-        """One row's values, NaN where a cell is blank."""
+        """One row's values, NaN where a cell is blank, and `Censored` where it gives only a limit."""
         self._refuse_total(row)
         values = [0.0] * len(self.names)
         for k, column in self.columns.items():

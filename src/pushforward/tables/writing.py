@@ -17,7 +17,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from pushforward.errors import TableError
-from pushforward.tables.cells import Percentage, Row, is_number
+from pushforward.tables.cells import Censored, Percentage, Row, is_number
 from pushforward.tables.job import Job
 from pushforward.tables.reading import FORMATS, Format, Table
 
@@ -58,7 +58,8 @@ class Answered:
                 if isinstance(typed[column], str):
                     with suppress(TableError):
                         value = self.job.notation.number(typed[column])
-                        typed[column] = None if math.isnan(value) else value
+                        if not isinstance(value, Censored):
+                            typed[column] = None if math.isnan(value) else value
             yield typed, answer
 
 
