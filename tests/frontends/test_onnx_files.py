@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from scipy.special import expit, softmax
 
 from pushforward.errors import ModelError, UnsupportedError
-from pushforward.frontends.load import load, load_for
+from pushforward.frontends.load import load, load_for, model_files
 from tests.frontends.graphs import assert_as_in_runtime, model, perceptron, session
 from tests.frontends.modules import kinds
 
@@ -170,6 +170,72 @@ def test_external_data_outside_the_folder_is_refused(external, tmp_path, way):
     external.write_bytes(source.SerializeToString())
     with pytest.raises(ModelError, match="outside its own folder"):
         load(external)
+
+
+def stored_apart(values, name, folder):
+    """A tensor whose numbers are in a file of its own name."""
+    tensor = numpy_helper.from_array(np.float32(values), name)
+    (folder / name).write_bytes(tensor.raw_data)
+    onnx.external_data_helper.set_external_data(tensor, name)
+    tensor.ClearField("raw_data")
+    return tensor
+
+
+def test_external_data_is_found_wherever_it_is_nested(tmp_path):
+    body = """c = Constant<value = float[1] {0}>() f = local.Shift(x) m = Mul(f, sparse) a = Add(m, c)
+        y = If(yes) <then_branch = t () => (float[] p) { p = Add(a, inner) },
+                     else_branch = e () => (float[] q) { q = Identity(a) }>"""
+    source = model("float[N, 2] x", body, yes=True)
+    source.opset_import.add(domain="local", version=1)
+    shift = helper.make_node("Constant", [], ["k"], value=stored_apart([1], "function", tmp_path))
+    nodes = [shift, helper.make_node("Add", ["u", "k"], ["v"])]
+    source.functions.append(
+        helper.make_function("local", "Shift", ["u"], ["v"], nodes, source.opset_import[:1])
+    )
+    source.graph.node[0].attribute[0].t.CopyFrom(stored_apart([20], "constant", tmp_path))
+    source.graph.node[-1].attribute[0].g.initializer.append(stored_apart([300], "inner", tmp_path))
+    place = numpy_helper.from_array(np.array([1]))
+    source.graph.sparse_initializer.append(
+        helper.make_sparse_tensor(stored_apart([2], "sparse", tmp_path), place, [2])
+    )
+    path = tmp_path / "model.bin"
+    path.write_bytes(source.SerializeToString())
+    assert [file.name for file in model_files(path)] == [
+        "model.bin",
+        "constant",
+        "function",
+        "inner",
+        "sparse",
+    ]
+    np.testing.assert_allclose(load(path)([[5, 5]]), [[320, 332]])
+
+
+@pytest.mark.parametrize("index", [[1, 4], [[0, 1], [2, 0]]], ids=["flat", "coordinates"])
+@pytest.mark.parametrize("place", ["initializer", "constant"])
+def test_sparse_weights(index, place):
+    source = model("float[N, 3] x", "y = MatMul(x, w)")
+    values, index = numpy_helper.from_array(np.float32([2, 3]), "w"), numpy_helper.from_array(np.array(index))
+    weight = helper.make_sparse_tensor(values, index, [3, 2])
+    if place == "initializer":
+        source.graph.sparse_initializer.append(weight)
+    else:
+        source.graph.node.insert(0, helper.make_node("Constant", [], ["w"], sparse_value=weight))
+    net = load(source)
+    assert kinds(net) == ["Dense"]
+    np.testing.assert_allclose(net(X), X[:, [2, 0]] * [3, 2])
+
+
+def test_a_small_file_cannot_ask_for_more_memory_than_the_limit(tmp_path):
+    repeated, vast = perceptron(), perceptron()
+    repeated.graph.initializer.extend([stored_apart(np.zeros(2**18), "big", tmp_path)] * 2049)
+    one = numpy_helper.from_array(np.float32([1]), "s")
+    vast.graph.sparse_initializer.append(
+        helper.make_sparse_tensor(one, numpy_helper.from_array(np.array([0])), [10**6, 10**6])
+    )
+    for source in (repeated, vast):
+        (tmp_path / "model.onnx").write_bytes(source.SerializeToString())
+        with pytest.raises(ModelError, match="limit of 2 GiB"):
+            load(tmp_path / "model.onnx")
 
 
 @pytest.mark.parametrize("content", [b"", b"a,b\n1,2\n", perceptron().SerializeToString()[:150]])

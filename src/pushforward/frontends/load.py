@@ -60,6 +60,15 @@ def load_for(
     return net
 
 
+def model_files(path: Path) -> list[Path]:
+    """Every file that loading `path` reads: itself, and then those of an ONNX model's external data."""
+    if path.suffix.lower() in _PICKLES:
+        return [path]
+    from pushforward.frontends.onnx.storage import onnx_files
+
+    return onnx_files(path)
+
+
 def _checked_shape(given: Any) -> Shape:
     lengths = tuple(given) if isinstance(given, Sequence) else (given,)
     if not (lengths and all(isinstance(length, Integral) and int(length) > 0 for length in lengths)):

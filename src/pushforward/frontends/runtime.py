@@ -20,6 +20,10 @@ from pushforward.graph.network import Network, Node, Outputs
 Run: TypeAlias = Callable[[Tensor], Tensor]
 Categories: TypeAlias = Mapping[int, tuple[Any, ...]]
 
+COMPLEX_OUTPUT = (
+    "The model gives complex numbers. Have it return real ones: the real and imaginary parts side by side "
+    "(torch.view_as_real), or the modulus."
+)
 _DISAGREEMENT = "a model whose imported graph does not reproduce its output"
 
 

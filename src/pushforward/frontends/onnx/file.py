@@ -1,36 +1,18 @@
-"""An ONNX model read safely, and cut down to the part that computes its answer."""
+"""The parts of an ONNX model, and which of them compute its answer."""
 
 import graphlib
 import json
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
-import onnx.inliner
-from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from pushforward.errors import ModelError
+from pushforward.frontends.runtime import COMPLEX_OUTPUT
 
 FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 _WRAPPERS = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
-
-
-def open_model(source: Path | ModelProto) -> ModelProto:
-    """A private copy of the model, with its external weights loaded and its functions inlined."""
-    if isinstance(source, ModelProto):
-        model = ModelProto()
-        model.CopyFrom(source)
-    else:
-        model = _parse(source)
-    if not (model.graph.input and model.graph.output and model.opset_import):
-        raise ModelError("The ONNX model has no input, output or opset. Export it again.")
-    for tensor in _tensors(model):
-        if tensor.data_location == TensorProto.EXTERNAL:
-            _load_external(tensor, source.parent if isinstance(source, Path) else None)
-    return onnx.inliner.inline_local_functions(model) if model.functions else model
 
 
 def array(tensor: TensorProto) -> np.ndarray:
@@ -87,6 +69,8 @@ def answer(graph: GraphProto) -> tuple[list[str], list[Any] | None]:
             classes = _labels(graph, node)
         elif output.type.tensor_type.elem_type in FLOAT_TYPES or _is_untyped(output):
             names.append(output.name)
+        elif output.type.tensor_type.elem_type in (TensorProto.COMPLEX64, TensorProto.COMPLEX128):
+            raise ModelError(COMPLEX_OUTPUT)
         elif node is not None:
             classes = classes or _labels(graph, node)
     if not names:
@@ -131,43 +115,3 @@ def _labels(graph: GraphProto, node: NodeProto) -> list[Any] | None:
     if node.op_type == "ArrayFeatureExtractor":
         return next((array(t).ravel().tolist() for t in graph.initializer if t.name == node.input[0]), None)
     return next((list(v) for key, v in attributes(node).items() if key.startswith("classlabels_")), None)
-
-
-def _parse(path: Path) -> ModelProto:
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except DecodeError:
-        model = ModelProto()
-    if not (model.HasField("graph") and model.opset_import):
-        remedy = "Export or copy it again" if path.suffix.lower() == ".onnx" else "Export the model as ONNX"
-        raise ModelError(f"{path} is not an ONNX model, or is cut short. {remedy}.")
-    return model
-
-
-def _tensors(message: Any) -> Iterator[TensorProto]:
-    """Every tensor in a protobuf message, however deeply it is nested."""
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            for item in [value] if hasattr(value, "ListFields") else value:
-                yield from [item] if isinstance(item, TensorProto) else _tensors(item)
-
-
-def _load_external(tensor: TensorProto, folder: Path | None) -> None:
-    location = next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
-    if folder is None:
-        raise ModelError(f"The model keeps its weights in {location!r}. Pass the model's path instead.")
-    path = (folder / location).resolve()
-    if not path.is_relative_to(folder.resolve()):
-        raise ModelError(
-            f"The model asks for weights from {location!r}, outside its own folder. That is not allowed; "
-            "export it again with the weights in a plain file beside it."
-        )
-    if not path.is_file():
-        raise ModelError(f"The model keeps its weights in {path}, which is missing. Copy that file too.")
-    try:
-        onnx.external_data_helper.load_external_data_for_tensor(tensor, str(folder))
-        tensor.data_location = TensorProto.DEFAULT
-        del tensor.external_data[:]
-        numpy_helper.to_array(tensor)
-    except (ValueError, OSError, onnx.checker.ValidationError) as cause:
-        raise ModelError(f"The weights in {path} cannot be read: {cause}. Copy that file again.") from None

@@ -10,9 +10,10 @@ from onnx import ModelProto, NodeProto, helper
 
 from pushforward.arrays import Shape
 from pushforward.errors import ModelError, PushforwardError
-from pushforward.frontends.onnx.file import answer, metadata_list, open_model, producer
+from pushforward.frontends.onnx.file import answer, metadata_list, producer
 from pushforward.frontends.onnx.ports import Port, column_names, find_ports, network_shape
 from pushforward.frontends.onnx.session import Runner
+from pushforward.frontends.onnx.storage import open_model
 from pushforward.frontends.onnx.walk import Walk, trace
 from pushforward.frontends.runtime import Trial, checked_graph, foreign_network, named, try_out
 from pushforward.frontends.tracing.tracer import Traced, Tracer

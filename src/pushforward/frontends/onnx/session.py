@@ -9,7 +9,6 @@ import numpy as np
 import onnxruntime
 import torch
 from onnx import ModelProto, NodeProto, ValueInfoProto, helper
-from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 from torch import Tensor
 
 from pushforward.errors import ModelError
@@ -31,7 +30,10 @@ def open_session(serialised: bytes, optimise: bool = True) -> Any:
         return onnxruntime.InferenceSession(
             serialised, options, ["CPUExecutionProvider"], enable_fallback=False
         )
-    except NoKernel:
+    except Exception as cause:
+        # Its classes of error are private, but each message names its status code.
+        if "NOT_IMPLEMENTED" not in str(cause):
+            raise
         # ONNX Runtime lacks many float64 kernels, and those of the oldest opsets.
         from onnx.reference import ReferenceEvaluator
 
