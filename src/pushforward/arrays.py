@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pushforward.errors import ArgumentError
-from pushforward.labels import Labels, label_order
+from pushforward.labels import Labels, is_numbering, label_order
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.integer[Any]]
@@ -57,6 +57,16 @@ class Labelled:
         """With its entries in the order of `wanted`, if it has a label for each."""
         return self if self.labels is None else self.along(self._long_axis, wanted, whose)
 
+    def square(self, wanted: Labels | None, whose: str) -> "Labelled":
+        """Matrices [..., n, n] with both axes in the order of `wanted`, or else of their own columns."""
+        if self.values.ndim < 2 or self.values.shape[-1] != self.values.shape[-2]:
+            return self
+        # Where only one axis has labels, the other is in the same order.
+        named = [labels for labels in self.axes[-2:] if labels and not is_numbering(labels)]
+        matrices = replace(self, axes=(*self.axes[:-2], *named * 2)) if len(named) == 1 else self
+        matrices = matrices.along(-1, wanted, whose)
+        return matrices.along(-2, matrices.axes[-1], "its columns")
+
     def like(self, other: "Labelled") -> "Labelled":
         """In the order of `other`, against which it is to be broadcast."""
         if self._is_line and other._is_line:
@@ -93,10 +103,7 @@ def by_name(
 ) -> Floats:
     """As `as_floats`, with a labelled last axis put in the order of `names`; if `square`, the last two."""
     given, wanted = labelled(values, name), None if names is None else tuple(map(str, names))
-    given = given.along(-1, wanted, whose)
-    if square and given.values.ndim > 1:
-        given = given.along(-2, wanted or given.axes[-1], whose if wanted else "its columns")
-    return given.values
+    return (given.square(wanted, whose) if square else given.along(-1, wanted, whose)).values
 
 
 def labelled(values: Any, name: str, error: Error = ArgumentError) -> Labelled:

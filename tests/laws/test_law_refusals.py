@@ -39,7 +39,7 @@ REFUSALS = {
     r"column 0 more than once": lambda: pf.Partial([0, 0], [0, -2], pf.Normal([0, 0], 1)),
     r"column 2, but x has only 2": lambda: pf.Partial([0, 0], [2], ONE),
     r"outside indices; got nan in column 1": lambda: pf.Partial([0, np.nan], [0], ONE),
-    r"Wrap SciPy": lambda: pf.Partial([0, 0], [0], stats.norm()),
+    r"law must be described by a law.*got list": lambda: pf.Partial([0, 0], [0], [1.0]),
     r"marginals\[1\] has impossible parameters": lambda: pf.Joint([0, stats.gamma(-1)]),
     r"scipy.stats.norm: ": lambda: pf.Joint([stats.norm(0, -1)]),
     r"marginals\[0\] must be a number or a frozen": lambda: pf.Joint([stats.gamma]),

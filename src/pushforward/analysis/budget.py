@@ -105,7 +105,9 @@ def budget(net: Any, law: Law, output: int | str | None = 0, *, tol: float = 0.0
     check_tolerance(tol)
     check_seed(seed)
     problem = _Problem(network, law, output, seed)
-    names = network.feature_names or tuple(f"x[{k}]" for k in range(law.size))
+    names = network.feature_names or tuple(
+        name or f"x[{k}]" for k, name in enumerate(law.names or [None] * law.size)
+    )
     shares, error = np.zeros((2, law.size))
     if not len(law.uncertain):
         return Budget(shares, error, 0.0, names)

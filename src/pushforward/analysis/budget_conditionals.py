@@ -11,11 +11,12 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp, ndtr, softmax
+from scipy.special import gammaln, logsumexp, ndtr, softmax
 
 from pushforward.arrays import Floats, Ints
 from pushforward.errors import UnsupportedError
 from pushforward.laws.marginals import Choices, Continuous, Scalar
+from pushforward.laws.student import chi_squared
 
 Masks: TypeAlias = NDArray[np.bool_]
 
@@ -106,6 +107,52 @@ class Normals(Conditional):
             terms = np.where(free, terms, np.where(abs(apart) * self._scale <= slack, _ATOM, _NEVER))
         sums = terms.clip(_NEVER).reshape(len(x), -1, x.shape[-1]) @ known.mT
         return sums.reshape(*terms.shape[:3], -1).mT + self._log_weights
+
+
+class Students(Normals):
+    """A multivariate t. Given k inputs the rest are t again, with `df` + k degrees of freedom."""
+
+    def __init__(self, centre: Floats, factor: Floats, df: float) -> None:
+        super().__init__(centre[None], np.ones(1), factor)
+        self._df, self.variates = df, self.variates + 1
+
+    def draw(self, x: Floats, known: Masks, z: Floats) -> Floats:
+        normal = z[..., 1:]
+        centres, (distances, counts) = super().draw(x, known, 0 * normal), self._seen(x, known)
+        widening = np.sqrt((self._df + distances) / chi_squared(self._df + counts, -z[..., :1]))
+        return centres + widening[..., None] * (super().draw(x, known, normal) - centres)
+
+    def log_density(self, x: Floats, known: Masks) -> Floats:
+        (distances, counts), half = self._seen(x, known), self._df / 2
+        scale = gammaln(half + counts / 2) - gammaln(half) - counts / 2 * np.log(half)
+        tails = distances / 2 - (half + counts / 2) * np.log1p(distances / self._df)
+        return super().log_density(x, known) + scale + tails
+
+    def _seen(self, x: Floats, known: Masks) -> tuple[Floats, Floats]:
+        """The known inputs' squared Mahalanobis distance [orders, n, stages], and their rank."""
+        mixing, left = _decompose(self._factor, known)
+        scaled = self._innovations(x, mixing)[0] / np.where(left > 0, left, np.inf)[:, None]
+        return scaled**2 @ known.mT, (left > 0).astype(float)[:, None] @ known.mT
+
+
+class Shares(Conditional):
+    """A Dirichlet law. The unknown shares divide what the known ones leave, by a Dirichlet law again."""
+
+    def __init__(self, alpha: Floats) -> None:
+        self._alpha, self.variates = alpha, len(alpha)
+
+    def draw(self, x: Floats, known: Masks, z: Floats) -> Floats:
+        sizes = _kept(0 * x, known, chi_squared(2 * self._alpha, z[..., : self.variates])[:, :, None])
+        left = (1 - x @ known.mT).clip(0)
+        return _kept(x, known, sizes / sizes.sum(axis=-1, keepdims=True).clip(1e-300) * left[..., None])
+
+    def log_density(self, x: Floats, known: Masks) -> Floats:
+        alpha, left = self._alpha, 1 - x @ known.mT
+        terms = np.where(x < 0, _NEVER, (alpha - 1) * np.log(x.clip(1e-300)) - gammaln(alpha))
+        rest = (~known @ alpha)[:, None]
+        spread = np.where(left < -_ROUND_OFF, _NEVER, (rest - 1) * np.log(left.clip(1e-300)) - gammaln(rest))
+        last = np.where(rest > 0, spread, np.where(abs(left) <= _ROUND_OFF, _ATOM, _NEVER))
+        return gammaln(alpha.sum()) + terms @ known.mT + last
 
 
 class Copula(Conditional):

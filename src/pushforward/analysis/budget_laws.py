@@ -9,12 +9,15 @@ from pushforward.analysis.budget_conditionals import (
     Copula,
     Independent,
     Normals,
+    Shares,
+    Students,
 )
 from pushforward.arrays import Ints
 from pushforward.errors import UnsupportedError
 from pushforward.laws.base import Law
 from pushforward.laws.checks import listed
 from pushforward.laws.covariance import factorise
+from pushforward.laws.dirichlet import Dirichlet
 from pushforward.laws.gaussian_mixture import GaussianMixture
 from pushforward.laws.joint import Joint
 from pushforward.laws.marginals import Continuous, Gaussian, Rectangular
@@ -23,6 +26,7 @@ from pushforward.laws.normal import Normal
 from pushforward.laws.partial import Partial
 from pushforward.laws.parts import Part, UnitNormals
 from pushforward.laws.product import Product
+from pushforward.laws.student import StudentT
 from pushforward.laws.uniform import Uniform
 
 
@@ -51,6 +55,10 @@ def _groups(law: Law) -> list[tuple[Ints, Conditional]]:
             return [(at, Independent([Rectangular(law.low[k], law.high[k]) for k in at]))]
         case Joint():
             return _joint_groups(law)
+        case StudentT():
+            return [(at, Students(law.embedding.offset[at], law.embedding.basis()[at], law.df))]
+        case Dirichlet():
+            return [(at, Shares(law.alpha))]
         case Normal() | GaussianMixture():
             parts = law.parts()
             each = [_normals(part, at) for part in parts]

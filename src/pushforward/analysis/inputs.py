@@ -7,19 +7,18 @@ from pushforward.arrays import Shape
 from pushforward.errors import ArgumentError
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
+from pushforward.laws.partial import in_order
+from pushforward.laws.reading import as_law
 
 
 def input_law(law: Any) -> Law:
-    if not isinstance(law, Law):
-        raise ArgumentError(
-            f"The inputs must be described by a law such as pushforward.Normal(mean, std=...); got "
-            f"{type(law).__name__}. Wrap SciPy distributions in pushforward.Joint([...])."
-        )
-    return law
+    return as_law(law, "The inputs")
 
 
 def matched_law(law: Law, net: Network) -> Law:
-    """The law, once it is known to describe the network's input."""
+    """The law, with any labels matched to the features, once it is known to describe the input."""
+    if law.names and net.feature_names:
+        law = in_order(law, net.feature_names, "the law", "the model's features")
     if not fits_input(net, law.shape):
         raise ArgumentError(
             f"The law describes {law.size} inputs in shape {law.shape}, but the network takes "

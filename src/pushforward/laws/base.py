@@ -26,12 +26,16 @@ class Law(ABC):
         size: The number of inputs.
         uncertain: The sorted positions of the inputs that are not known exactly.
         variates: How many independent random numbers make one draw; 0 if the input is known exactly.
+        names: The label of each input, if the description had any. They are matched to a model's features.
+        bare: An argument that had no labels where others had, so that the order of its entries is not known.
     """
 
     shape: Shape
     size: int
     uncertain: Ints
     variates: int
+    names: tuple[str | None, ...] | None = None
+    bare: str = ""
 
     def from_normal(self, z: Floats) -> Floats:
         """Turn standard normal variates [n, variates] into draws [n, size], the same ones every time."""

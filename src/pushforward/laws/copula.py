@@ -30,10 +30,10 @@ def pearson(marginals: Sequence[Scalar], correlation: Floats) -> Floats:
     """The correlations of the inputs themselves, given those of their normal scores.
 
     By Mehler's formula they are a power series in the scores' correlation, whose coefficients are products of
-    the marginals' Hermite coefficients. Continuous marginals get about six digits, and discrete ones two.
+    the marginals' Hermite coefficients. Continuous marginals get about six digits, and discrete ones three.
     """
     z, weights, hermite = _quadrature()
-    values = np.array([marginal.from_normal(z) for marginal in marginals])
+    values = np.array([_at_nodes(marginal, z) for marginal in marginals])
     values -= (values @ weights)[:, None]
     values /= np.sqrt(values**2 @ weights)[:, None]
     weighted = values * weights
@@ -43,6 +43,14 @@ def pearson(marginals: Sequence[Scalar], correlation: Floats) -> Floats:
     # At a correlation of 1 or -1 the series is slow, and one integral does instead.
     perfect = np.where(correlation > 0, weighted @ values.T, weighted @ values[:, ::-1].T)
     return np.where(abs(correlation) >= 1, perfect, series)
+
+
+def _at_nodes(marginal: Scalar, z: Floats) -> Floats:
+    """The quantiles at evenly spaced z. A step between two nodes is shared between them."""
+    if isinstance(marginal, Continuous):
+        return marginal.from_normal(z)
+    around = z[:, None] + (z[1] - z[0]) * (np.arange(16) - 7.5) / 16
+    return marginal.from_normal(around.ravel()).reshape(around.shape).mean(axis=1)
 
 
 @cache

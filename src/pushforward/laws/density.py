@@ -12,8 +12,8 @@ from pushforward.arrays import Floats, as_floats
 from pushforward.errors import LawError
 from pushforward.laws.base import Law, inside_unit_interval
 from pushforward.laws.checks import box
+from pushforward.laws.choice import weighted_mean
 from pushforward.laws.envelope import NODES, Envelope
-from pushforward.laws.mixture import weighted_mean
 from pushforward.laws.parts import CubeDensity, Part
 from pushforward.laws.uniform import cube_onto
 
@@ -36,7 +36,7 @@ class Density(Law):
     def __init__(self, pdf: Callable[[Floats], Any], low: Any, high: Any) -> None:
         if not callable(pdf):
             raise LawError(f"pdf must be a function from points [n, size] to values [n]; got {pdf!r:.80}.")
-        self.shape, self._low, self._high = box(low, high)
+        self.shape, self._low, self._high, (self.names, self.bare) = box(low, high)
         self._pdf, self._cube = pdf, cube_onto(self._low, self._high)
         rank = self._cube.rank
         if rank not in NODES:

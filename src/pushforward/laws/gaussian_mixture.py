@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from pushforward.arrays import Floats, Ints, as_floats
+from pushforward.arrays import Floats, Ints, labelled
 from pushforward.errors import LawError
 from pushforward.laws.base import Law
-from pushforward.laws.checks import finite_rows, probabilities
+from pushforward.laws.checks import columns_of, finite_rows, naming, probabilities
+from pushforward.laws.choice import Choice, ranking_variates, weighted_mean
 from pushforward.laws.covariance import factorise, square_matrix
-from pushforward.laws.mixture import Choice, ranking_variates, weighted_mean
 from pushforward.laws.parts import Embedding, Part, UnitNormals
 
 # The distance from a singular covariance's range, in standard deviations, that its rank cannot resolve.
@@ -31,13 +31,17 @@ class GaussianMixture(Law):
     """
 
     def __init__(self, means: Any, covs: Any, weights: Any = None) -> None:
-        means = finite_rows(means, "means")
+        centres = finite_rows(means, "means")
+        means = centres.values
+        matrices = labelled(covs, "covs", LawError).square(columns_of(centres), "means")
         self.shape, self.size = means.shape[1:], means[0].size
-        weights = probabilities(weights, len(means))
-        kernels, kernel_of = _distinct_kernels(covs, len(means), self.size)
+        own = matrices.axes[-1] if matrices.values.shape[-2:] == (self.size, self.size) else None
+        self.names, self.bare = naming(centres, columns_of(centres), own)
+        weights = probabilities(weights, len(means), centres.axes[0])
+        kernels, kernel_of = _distinct_kernels(matrices.values, len(means), self.size)
         # Equal components are merged: imputations often repeat.
-        labelled = np.column_stack([kernel_of, means.reshape(len(means), -1)])[weights > 0]
-        distinct, copy_of = np.unique(labelled, axis=0, return_inverse=True)
+        keyed = np.column_stack([kernel_of, means.reshape(len(means), -1)])[weights > 0]
+        distinct, copy_of = np.unique(keyed, axis=0, return_inverse=True)
         used, self._kernel_of = np.unique(distinct[:, 0].astype(np.intp), return_inverse=True)
         self._kernels, self._means = [kernels[k] for k in used], distinct[:, 1:]
         self._weights = np.bincount(copy_of.ravel(), weights[weights > 0]).astype(np.float64)
@@ -107,14 +111,15 @@ class KDE(GaussianMixture):
     """
 
     def __init__(self, samples: Any, bandwidth: str | float = "scott") -> None:
-        samples = finite_rows(samples, "samples")
-        n = len(samples)
+        rows = finite_rows(samples, "samples")
+        samples, n = rows.values, len(rows.values)
         # Subtracting a sample first leaves a constant column exactly 0.
         shifted = (samples - samples[0]).reshape(n, -1)
         centred = shifted - shifted.mean(axis=0)
         cov = centred.T @ centred / max(n - 1, 1)
         rank = factorise(cov, "The samples' covariance")[1].shape[-1]
         super().__init__(samples, _bandwidth(bandwidth, n, rank) ** 2 * cov)
+        self.names = naming(rows, columns_of(rows), None)[0]
 
 
 def _bandwidth(rule: str | float, n: int, dimensions: int) -> float:
@@ -125,9 +130,8 @@ def _bandwidth(rule: str | float, n: int, dimensions: int) -> float:
     return (n if rule == "scott" else n * (dimensions + 2) / 4) ** (-1 / (dimensions + 4))
 
 
-def _distinct_kernels(covs: Any, count: int, size: int) -> tuple[list[Embedding], Ints]:
+def _distinct_kernels(covs: Floats, count: int, size: int) -> tuple[list[Embedding], Ints]:
     """Zero-mean normals for the distinct matrices in `covs`, and which of them each component has."""
-    covs = as_floats(covs, "covs", LawError)
     if covs.shape == (size, size) or covs.size == size == 1:
         shared = square_matrix(covs.reshape(size, size), size, "covs")
         return [Embedding(np.zeros(size), *factorise(shared, "covs"))], np.zeros(count, np.intp)

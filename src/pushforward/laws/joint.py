@@ -3,17 +3,19 @@
 import copy
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtri
 
-from pushforward.arrays import Floats, Ints
+from pushforward.arrays import Floats, Ints, Labelled, as_floats, labelled
 from pushforward.errors import LawError, UnsupportedError
+from pushforward.labels import Labels, is_numbering
 from pushforward.laws.base import Law, inside_unit_interval
 from pushforward.laws.checks import listed
+from pushforward.laws.choice import Choice, ranking_variates
 from pushforward.laws.copula import joint_density, pearson
 from pushforward.laws.covariance import checked_correlation, factorise
 from pushforward.laws.marginals import (
@@ -23,11 +25,11 @@ from pushforward.laws.marginals import (
     Gaussian,
     Rectangular,
     Scalar,
-    read_marginal,
 )
-from pushforward.laws.mixture import Choice, ranking_variates
+from pushforward.laws.normal import Normal
 from pushforward.laws.parts import CubeDensity, Embedding, Measure, Part, UniformCube, UnitNormals
-from pushforward.laws.uniform import cube_onto
+from pushforward.laws.scipy_marginals import is_marginal, read_scipy
+from pushforward.laws.uniform import Uniform, cube_onto
 
 # In a box of more interquartile ranges than this, a grid could step over the bulk of the mass.
 _WIDEST_BOX = 200
@@ -37,8 +39,8 @@ class Joint(Law):
     """Inputs that each have their own law, independent or joined by a Gaussian copula.
 
     Args:
-        marginals: For each input, a frozen SciPy distribution, continuous or discrete, or a number if it is
-            known exactly.
+        marginals: For each input, a SciPy distribution, continuous or discrete, or a number if it is known
+            exactly. A list is in the model's order; the keys of a dict are matched to its features.
         correlation: The correlations [size, size] of the inputs' normal scores, which may be singular.
             Between normal inputs they are the ordinary correlations.
 
@@ -47,21 +49,20 @@ class Joint(Law):
         correlation: As given, or None.
     """
 
-    def __init__(self, marginals: Iterable[Any], correlation: Any = None) -> None:
-        if not isinstance(marginals, Iterable):
-            raise LawError("marginals must be a list with one distribution or number for each input.")
-        self.marginals = [read_marginal(given, f"marginals[{k}]") for k, given in enumerate(marginals)]
-        if not self.marginals:
-            raise LawError("marginals is empty.")
-        self.size = len(self.marginals)
-        self.shape = (self.size,)
+    def __init__(self, marginals: Any, correlation: Any = None) -> None:
+        given, names = _listed_marginals(marginals)
+        keys = range(len(given)) if names is None else names
+        self.marginals = [_read(each, f"marginals[{key!r}]") for key, each in zip(keys, given, strict=True)]
+        self.size, self.shape = len(given), (len(given),)
         self._varying = {k: m for k, m in enumerate(self.marginals) if isinstance(m, Scalar)}
         self._known = np.array([0.0 if isinstance(m, Scalar) else m for m in self.marginals])
         self.uncertain = np.array(list(self._varying), dtype=np.intp)
-        self.correlation = None if correlation is None else checked_correlation(correlation, self.size)
-        self._factor = np.ones(len(self.uncertain))
-        if self.correlation is not None:
-            self._factor = factorise(self.correlation, "correlation")[1]
+        self.names = names = None if names is None or is_numbering(names) else names
+        self.correlation, self._factor = None, np.ones(len(self.uncertain))
+        if correlation is not None:
+            matrix = self._matched(labelled(correlation, "correlation", LawError), tuple(map(str, keys)))
+            self.correlation = checked_correlation(matrix, self.size, names)
+            self._factor = factorise(self.correlation, "correlation", names)[1]
             if len(self.uncertain) < self.size:
                 self._factor = factorise(self._correlation_of(self.uncertain))[1]
         self.variates = self._factor.shape[-1]
@@ -136,6 +137,20 @@ class Joint(Law):
             parts.append(Part(weight, Embedding(offset, columns, factor), measure))
         return tuple(parts)
 
+    def _matched(self, matrix: Labelled, keys: Labels) -> Floats:
+        """A correlation in the order of the marginals. One with labels may leave out the known inputs."""
+        if matrix.values.ndim != 2 or not any(matrix.axes):
+            return matrix.values
+        varying = tuple(keys[k] for k in self.uncertain)
+        if self.names and matrix.values.shape == (len(varying),) * 2:
+            full = np.eye(self.size)
+            full[np.ix_(self.uncertain, self.uncertain)] = matrix.square(varying, "marginals").values
+            return full
+        matrix = matrix.square(keys, "marginals")
+        if not self.names and (own := matrix.axes[-1]) and not is_numbering(own) and len(own) == self.size:
+            self.names, self.bare = own, "marginals"
+        return matrix.values
+
     def _correlation_of(self, columns: Ints) -> Floats:
         return np.eye(len(columns)) if self.correlation is None else self.correlation[columns][:, columns]
 
@@ -179,6 +194,48 @@ class Joint(Law):
         cube = cube_onto(low, high)
         pdf = partial(_density_on_cube, marginals, correlation, low, high)
         return cube.offset, cube.factor, CubeDensity(pdf, share * cuts.sum())
+
+
+def _listed_marginals(marginals: Any) -> tuple[list[Any], Labels | None]:
+    names: Labels | None = None
+    if hasattr(marginals, "_asdict"):
+        marginals = marginals._asdict()
+    if hasattr(marginals, "items"):
+        names, given = tuple(map(str, marginals.keys())), [each for _, each in marginals.items()]
+    elif hasattr(marginals, "dtype") and not (type(marginals) is np.ndarray and marginals.dtype == object):
+        numbers = labelled(marginals, "marginals", LawError)
+        names, given = numbers.labels, numbers.values.ravel().tolist()
+    elif isinstance(marginals, Iterable) and not isinstance(marginals, str | Set):
+        given = list(marginals)
+    else:
+        raise LawError("marginals must be a list or dict with one distribution or number for each input.")
+    if not given:
+        raise LawError("marginals is empty.")
+    return given, names
+
+
+def _read(given: Any, name: str) -> Scalar | float:
+    """A user's marginal as a `Scalar`, or as a number if it is known exactly."""
+    if isinstance(given, Scalar):
+        return given
+    if isinstance(given, Joint) and given.size == 1:
+        return given.marginals[0]
+    if isinstance(given, Normal | Uniform) and given.size == 1:
+        if isinstance(given, Uniform) and given.variates:
+            return Rectangular(given.low.item(), given.high.item())
+        return Gaussian(given.mean().item(), given.std().item()) if given.variates else given.mean().item()
+    if not isinstance(given, float | int):
+        if is_marginal(given):
+            return read_scipy(given, name)
+        if not hasattr(given, "__float__") or (number := as_floats(given, name, LawError)).size != 1:
+            raise LawError(
+                f"{name} must be a number or a frozen SciPy distribution of one variable, such as "
+                f"scipy.stats.gamma(2, scale=3); got {given!r:.80}."
+            )
+        given = number.item()
+    if not math.isfinite(given):
+        raise LawError(f"{name} must be finite; got {given}.")
+    return float(given)
 
 
 def _density_on_cube(

@@ -7,44 +7,15 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import ndtri
 
 from pushforward.arrays import Floats, Ints
 from pushforward.errors import LawError
 from pushforward.laws.base import Law
-from pushforward.laws.checks import check_law, probabilities
+from pushforward.laws.checks import probabilities
+from pushforward.laws.choice import Choice, ranking_variates, weighted_mean
+from pushforward.laws.partial import in_order
 from pushforward.laws.parts import Part
-
-
-class Choice:
-    """Picks one of several components from one variate, as exactly for a rare last as for a rare first.
-
-    A rising variate passes through the components in `order`; by default, as they are given. It leaves
-    one for the next at the uniform levels `cuts`.
-    """
-
-    def __init__(self, weights: Floats, order: Ints | None = None) -> None:
-        self._order = np.arange(len(weights)) if order is None else order
-        weights = weights[self._order]
-        self.cuts = np.cumsum(weights)[:-1]
-        above = np.cumsum(weights[::-1])[::-1][1:]
-        self._steps = np.where(self.cuts < above, ndtri(self.cuts), -ndtri(above))
-
-    @classmethod
-    def ranked(cls, weights: Floats, margins: Floats) -> "Choice":
-        """The order in which `margins` [components, draws] are ever more likely to be positive.
-
-        Among components that seem alike, the rarest come last.
-        """
-        with np.errstate(all="ignore"):
-            scores = margins.mean(axis=1) / (margins - margins[:, :1]).std(axis=1)
-        return cls(weights, np.lexsort((-weights, np.where(np.isnan(scores), -np.inf, scores))))
-
-    def from_normal(self, z: Floats) -> Ints:
-        return self._order[np.searchsorted(self._steps, z, side="right")]
-
-    def from_uniform(self, u: Floats) -> Ints:
-        return self._order[np.searchsorted(self.cuts, u, side="right")]
+from pushforward.laws.reading import as_law
 
 
 class Mixture(Law):
@@ -54,15 +25,19 @@ class Mixture(Law):
     choice, and the components share the others.
     """
 
-    def __init__(self, laws: Sequence[Law], weights: Any = None) -> None:
+    def __init__(self, laws: Sequence[Any], weights: Any = None) -> None:
         if not isinstance(laws, Sequence) or not laws:
             raise LawError(f"laws must be a list of at least one law; got {laws!r:.80}.")
+        laws = [as_law(law, f"laws[{k}]") for k, law in enumerate(laws)]
         for k, law in enumerate(laws):
-            check_law(law, f"laws[{k}]")
             if law.size != laws[0].size:
                 raise LawError(
                     f"laws[{k}] describes {law.size} inputs, but laws[0] describes {laws[0].size}."
                 )
+        if named := [law.names for law in laws if law.names]:
+            self.names = tuple(next(filter(None, each), None) for each in zip(*named, strict=True))
+            self.bare = next((f"laws[{k}]" for k, law in enumerate(laws) if law.bare or not law.names), "")
+            laws = [in_order(law, self.names, f"laws[{k}]", "the other laws") for k, law in enumerate(laws)]
         weights = probabilities(weights, len(laws))
         self.shape, self.size = laws[0].shape, laws[0].size
         self.laws, self.weights = [laws[k] for k in weights.nonzero()[0]], weights[weights > 0]
@@ -147,14 +122,3 @@ class Mixture(Law):
         for k in np.unique(chosen):
             rows = np.flatnonzero(chosen == k)
             yield rows, self.laws[k], variates[rows, 1 : 1 + self.laws[k].variates]
-
-
-def ranking_variates(components: int, variates: int) -> Floats:
-    """Opposite pairs of normal draws [n, variates] that all components share; fewer where those are many."""
-    half = np.random.default_rng(0).standard_normal((min(1 + 2**12 // components, 16), variates))
-    return np.concatenate([half, -half])
-
-
-def weighted_mean(rows: Floats, weights: Floats) -> Floats:
-    """The mean of `rows`, with no round-off in a column whose entries are all equal."""
-    return rows[0] + weights @ (rows - rows[0])

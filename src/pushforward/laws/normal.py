@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from pushforward.arrays import Floats, Ints, as_floats
+from pushforward.arrays import Floats, Ints, labelled
 from pushforward.errors import LawError
 from pushforward.laws.base import Law
-from pushforward.laws.checks import finite, paired, require
+from pushforward.laws.checks import finite, naming, paired, require
 from pushforward.laws.covariance import factorise, square_matrix
 from pushforward.laws.parts import Embedding, Part, UnitNormals
 
@@ -25,15 +25,19 @@ class Normal(Law):
     def __init__(self, mean: Any, std: Any = None, *, cov: Any = None) -> None:
         if (std is None) == (cov is None):
             raise LawError("Give either std or cov: Normal(mean, std=...) or Normal(mean, cov=...).")
-        mean = finite(mean, "mean")
+        centre = finite(mean, "mean")
         if cov is None:
-            self.shape, mean, std = paired(mean, as_floats(std, "std", LawError), "mean and std")
-            require((std >= 0) & (std < np.inf), std, "std must be finite and 0 or more")
+            self.shape, mean, std, (names, self.bare) = paired(centre, labelled(std, "std", LawError))
+            require((std >= 0) & (std < np.inf), std, "std must be finite and 0 or more", names)
             self.uncertain = std.nonzero()[0]
             factor = std[self.uncertain]
         else:
-            self.shape, mean = mean.shape or (1,), mean.ravel()
-            self.uncertain, factor = factorise(square_matrix(cov, mean.size, "cov"))
+            self.shape, mean = centre.values.shape or (1,), centre.values.ravel()
+            matrix = labelled(cov, "cov", LawError).square(centre.labels, "mean")
+            names, self.bare = naming(centre, centre.labels, matrix.axes[-1] if matrix.axes else None)
+            checked = square_matrix(matrix.values, mean.size, "cov", names)
+            self.uncertain, factor = factorise(checked, "cov", names)
+        self.names = names
         self._embedding = Embedding(mean, self.uncertain, factor)
         self.size, self.variates = mean.size, self._embedding.rank
 

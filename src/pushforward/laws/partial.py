@@ -1,17 +1,19 @@
 """An input of which only some entries are uncertain."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from pushforward.arrays import Floats, Ints, as_floats
+from pushforward.arrays import Floats, Ints, Labelled, labelled
 from pushforward.errors import LawError
+from pushforward.labels import label_order, quoted
 from pushforward.laws.base import Law
-from pushforward.laws.checks import check_law, listed, require
+from pushforward.laws.checks import listed, naming, require
 from pushforward.laws.parts import Embedding, Part
+from pushforward.laws.reading import as_law
 
 
 class Partial(Law):
@@ -19,20 +21,25 @@ class Partial(Law):
 
     Args:
         x: One input row, flat or in the network's shape. Its entries at `indices` are ignored and may be NaN.
-        indices: Positions in the flattened `x`, in the order of the law's inputs; or a mask, such as
-            `np.isnan(x)`.
+        indices: Positions in the flattened `x`, or its labels, in the order of the law's inputs; or a mask,
+            such as `np.isnan(x)`. A law with labels is matched by those.
         law: The law of those entries. It replaces them, and is not added to them.
     """
 
-    def __init__(self, x: Any, indices: Any, law: Law) -> None:
-        check_law(law, "law")
-        x = np.atleast_1d(as_floats(x, "x", LawError))
-        self.shape, self.size, self.variates = x.shape, x.size, law.variates
-        self.x, self.indices, self.law = x.ravel(), _positions(indices, x.size), law
+    def __init__(self, x: Any, indices: Any, law: Any) -> None:
+        law, row = as_law(law, "law"), labelled(x, "x", LawError)
+        self.shape, self.size, self.variates = row.values.shape or (1,), row.values.size, law.variates
+        names = naming(row, row.labels, None)[0]
+        self.x, self.indices, self.names = row.values.ravel(), _positions(indices, row), names
         if len(self.indices) != law.size:
             raise LawError(f"indices names {len(self.indices)} inputs, but the law describes {law.size}.")
-        self.x[self.indices] = 0.0
-        require(np.isfinite(self.x), self.x, "x must be finite outside indices")
+        if names:
+            law = in_order(law, [names[k] for k in self.indices], "law", "x at indices")
+        elif law.names:
+            placed = dict(zip(self.indices.tolist(), law.names, strict=True))
+            self.names, self.bare = tuple(map(placed.get, range(self.size))), "x"
+        self.x[self.indices], self.law = 0.0, law
+        require(np.isfinite(self.x), self.x, "x must be finite outside indices", names)
         self.uncertain = np.sort(self.indices[law.uncertain])
 
     def from_normal(self, z: Floats) -> Floats:
@@ -82,10 +89,34 @@ class Partial(Law):
         return Embedding(self._fill(inner.offset), self.indices[inner.indices], inner.factor)
 
 
-def _positions(indices: Any, size: int) -> Ints:
-    given = np.asarray(indices).ravel()
+def in_order(law: Law, wanted: Sequence[str | None], name: str, whose: str) -> Law:
+    """The law that the user calls `name`, with its inputs in the order of the labels `wanted` of `whose`."""
+    if law.names is None or law.names == wanted:
+        return law
+    own, labels = (tuple(label for label in each if label is not None) for each in (law.names, wanted))
+    if len(own) == law.size:
+        if (order := label_order(own, labels, name, whose, LawError)) is None:
+            return law
+    elif all(mine in (None, other) for mine, other in zip(law.names, wanted, strict=False)):
+        return law
+    if law.bare or len(own) < law.size:
+        raise LawError(
+            f"In {name}, {law.bare} has no labels, and those that there are ({quoted(own)}) are not in the "
+            f"places that they have in {whose} ({quoted(labels)}). Label every argument."
+        )
+    moved = Partial(np.zeros(law.size), np.argsort(order or []), law)
+    moved.names, moved.bare = labels, ""
+    return moved
+
+
+def _positions(indices: Any, row: Labelled) -> Ints:
+    given, size = np.asarray(indices).ravel(), row.values.size
     if given.dtype == bool and given.size == size:
-        return np.flatnonzero(given)
+        return np.flatnonzero(labelled(indices, "indices", LawError).like(row).values)
+    if row.labels and given.size and all(isinstance(label, str) for label in given):
+        if unknown := [str(label) for label in given if row.labels.count(label) != 1]:
+            raise LawError(f"indices names {quoted(unknown)}, but x has {quoted(row.labels)}.")
+        given = np.array([row.labels.index(label) for label in given])
     if given.dtype.kind not in "iu":
         raise LawError(f"indices must be whole numbers, or a mask of the {size} inputs; got {indices!r:.80}.")
     outside = given[(given < -size) | (given >= size)]

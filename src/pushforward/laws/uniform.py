@@ -21,7 +21,7 @@ class Uniform(Law):
     """Independent inputs, each uniform between `low` and `high`. Equal ends mean "known exactly"."""
 
     def __init__(self, low: Any, high: Any) -> None:
-        self.shape, self.low, self.high = box(low, high)
+        self.shape, self.low, self.high, (self.names, self.bare) = box(low, high)
         self._embedding = cube_onto(self.low, self.high)
         self.size, self.uncertain, self.variates = (
             self.low.size,
