@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -69,6 +70,18 @@ def rewrite(path, change):
         (lambda path: rewrite(path, lambda d: d.update(kind="DVIClassifier")), "Use DVIClassifier.load"),
         (lambda path: rewrite(path, lambda d: d["options"].update(hidden=[10**6] * 2)), "damaged"),
         (lambda path: rewrite(path, lambda d: d["arrays"].pop("y_scale_")), "damaged"),
+        (lambda path: rewrite(path, lambda d: d["options"].update(hidden=[1] * 10**5)), "more layers"),
+        (
+            lambda path: rewrite(path, lambda d: d["arrays"]["x_scale_"].update(values=[1])),
+            "of x is impossible",
+        ),
+        (
+            lambda path: rewrite(path, lambda d: d["arrays"]["y_scale_"].update(values=0)),
+            "of y is impossible",
+        ),
+        (lambda path: rewrite(path, lambda d: d["arrays"]["x_mean_"].update(dtype="U500000000")), "limit"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-8] + b"\xff" * 8), "not finite"),
+        (lambda path: path.write_bytes(safetensors.torch.save({}, {"pushforward": "[" * 10**5})), "damaged"),
     ],
 )
 def test_unusable_files_are_refused(saved, damage, message):
@@ -96,3 +109,27 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved, monkeypatch, 
 def test_saving_into_a_missing_folder_is_refused(saved):
     with pytest.raises(ModelError, match="Cannot write"):
         DVIRegressor.load(saved).save(saved.parent / "missing" / "model")
+
+
+def test_a_read_only_file_is_not_replaced(saved):
+    before = saved.read_bytes()
+    saved.chmod(0o444)
+    with pytest.raises(ModelError, match="read-only"):
+        DVIRegressor((5,), max_steps=2).fit(X, X.b).save(saved)
+    assert saved.read_bytes() == before
+
+
+def test_files_of_version_1_predict_what_their_release_did():
+    stored, x = (
+        Path(__file__).parents[1] / "stored" / "version1",
+        pd.DataFrame({"a": [1, -0.2], "b": [0.5, 1]}),
+    )
+    regressor = DVIRegressor.load(stored / "regressor.safetensors")
+    assert regressor.prior == FixedPrior(2)
+    found = regressor.predict(x, return_std=True, input_std=0.1)
+    np.testing.assert_allclose(found, [[2.000763, 1.800612], [0.233212, 0.233265]], atol=1e-6)
+    classifier = DVIClassifier.load(stored / "classifier.safetensors")
+    assert classifier.predict(x).tolist() == ["high", "low"]
+    np.testing.assert_allclose(
+        classifier.predict_proba(x, input_std=0.1)[:, 0], [0.998756, 0.181511], atol=1e-6
+    )

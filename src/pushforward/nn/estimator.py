@@ -17,7 +17,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
-from pushforward.arrays import Floats, Ints
+from pushforward.arrays import Floats, Ints, Labelled
 from pushforward.errors import ArgumentError, ModelError
 from pushforward.methods.moments.checks import check_count, check_positive
 from pushforward.nn import checks
@@ -27,7 +27,7 @@ from pushforward.nn.linear import BayesianLinear
 from pushforward.nn.moments import Covariance, Moments, checked_covariance
 from pushforward.nn.perceptron import perceptron, split_covariance
 from pushforward.nn.priors import EmpiricalBayesPrior, FixedPrior, Prior
-from pushforward.nn.storage import read_model, write_model
+from pushforward.nn.storage import read_array, read_model, write_model
 from pushforward.nn.training import Rows, Schedule, VariationalModel, train
 
 _PRIORS = {"empirical_bayes": EmpiricalBayesPrior, "fixed": FixedPrior}
@@ -117,26 +117,37 @@ class DVIEstimator(BaseEstimator, ABC):
         description, weights = read_model(Path(path), cls.__name__)
         try:
             return cls._restore(description, weights)
-        except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as cause:
-            raise ModelError(f"{path} is damaged, and must be saved again: {cause}") from cause
+        except (ArithmeticError, AttributeError, KeyError, RuntimeError, TypeError, ValueError) as cause:
+            raise ModelError(f"{path} is damaged, and must be saved again: {cause!s:.200}") from cause
 
     @classmethod
     def _restore(cls, description: dict[str, Any], weights: dict[str, Tensor]) -> Self:
         options = description["options"] | {"hidden": tuple(description["options"]["hidden"])}
         if isinstance(prior := options["prior"], dict):
             options["prior"] = _PRIORS[prior.pop("name")](**prior)
+        if len(options["hidden"]) > len(weights):
+            raise ValueError("it lists more layers than it has weights for")
         estimator = cls(**options)
         estimator._check_options()
         for name in {*cls._saved, *({"feature_names_in_"} & description["arrays"].keys())}:
-            array = description["arrays"][name]
-            setattr(estimator, name, np.array(array["values"], dtype=array["dtype"]))
+            setattr(estimator, name, read_array(description["arrays"][name]))
         estimator.n_features_in_, estimator.n_steps_ = len(estimator.x_mean_), description["steps"]
         estimator._fitted_options = options
         # Layers without storage, so that only the file's own tensors take memory.
         with torch.device("meta"):
             estimator.model_ = estimator._new_model(None)
         estimator.model_.load_state_dict(weights, assign=True)
+        estimator._check_restored()
         return estimator
+
+    def _check_restored(self) -> None:
+        """Refuse what NumPy would broadcast, or what would fail only in a prediction."""
+        for name in {"x", "y"} if "y_mean_" in self._saved else {"x"}:
+            mean, scale = getattr(self, f"{name}_mean_"), getattr(self, f"{name}_scale_")
+            if mean.shape != scale.shape or not (np.isfinite([mean, scale]).all() and (scale > 0).all()):
+                raise ValueError(f"its standardisation of {name} is impossible")
+        if not all(w.dtype == torch.float64 and w.isfinite().all() for w in self.model_.parameters()):
+            raise ValueError("its weights are not finite numbers in double precision")
 
     def _saved_names(self) -> list[str]:
         return [name for name in (*self._saved, "feature_names_in_") if hasattr(self, name)]
@@ -180,8 +191,10 @@ class DVIEstimator(BaseEstimator, ABC):
 
     def _checked_training_data(self, X: ArrayLike, y: ArrayLike) -> tuple[Floats, np.ndarray]:
         tags = self.__sklearn_tags__()
+        numeric = tags.estimator_type == "regressor"
+        X, rows, _ = checks.unpacked(X)
         with checks.refusing_as_ours():
-            checks.check_no_blank_target(y)
+            y = checks.unpacked_targets(y, rows, numeric)
             x, targets = validate_data(
                 self,
                 X,
@@ -190,7 +203,7 @@ class DVIEstimator(BaseEstimator, ABC):
                 ensure_all_finite=False,
                 ensure_min_samples=2,
                 multi_output=tags.target_tags.multi_output,
-                y_numeric=tags.estimator_type == "regressor",
+                y_numeric=numeric,
             )
         checks.check_finite("X", x, self)
         return x, targets
@@ -217,18 +230,25 @@ class DVIEstimator(BaseEstimator, ABC):
     def _standardised(self, x: Floats) -> Tensor:
         return torch.from_numpy((x - self.x_mean_) / self.x_scale_)
 
+    def _checked_inputs(self, X: ArrayLike) -> Labelled:
+        check_is_fitted(self)
+        X, rows, columns = checks.unpacked(X)
+        with checks.refusing_as_ours():
+            x = validate_data(self, X, dtype=np.float64, ensure_all_finite=False, reset=False)
+        checks.check_finite("X", x, self)
+        names = getattr(self, "feature_names_in_", None)
+        return Labelled(x, (rows, columns if names is None else tuple(names)), "X")
+
     def _outputs(
         self, X: ArrayLike, input_std: ArrayLike | None, input_cov: ArrayLike | None
     ) -> Iterator[tuple[Moments, Tensor]]:
         """For each chunk of rows: the outputs' moments, and the inputs' part of their covariance."""
-        check_is_fitted(self)
-        with checks.refusing_as_ours():
-            x = validate_data(self, X, dtype=np.float64, ensure_all_finite=False, reset=False)
-        checks.check_finite("X", x, self)
+        given = self._checked_inputs(X)
+        x = given.values
         if input_std is not None and input_cov is not None:
             raise ArgumentError("Pass input_std or input_cov, not both.")
-        std = None if input_std is None else checks.checked_std(input_std, x.shape, self)
-        cov = None if input_cov is None else checks.checked_cov(input_cov, x.shape, self)
+        std = None if input_std is None else checks.checked_std(input_std, given, self)
+        cov = None if input_cov is None else checks.checked_cov(input_cov, given)
         size = self._chunk_rows(correlated=std is not None or cov is not None)
         for start in range(0, len(x), size):
             rows, scale = slice(start, start + size), self.x_scale_

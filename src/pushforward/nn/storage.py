@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from pushforward.tables.atomic import replacing
 
 VERSION = 1
 _KEY = "pushforward"
+_MOST_ARRAY_BYTES = 2**30
 
 
 def write_model(
@@ -42,10 +44,20 @@ def read_model(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except OSError as cause:
         raise ModelError(f"Cannot read {path}: {cause}") from cause
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as cause:
+    except (safetensors.SafetensorError, KeyError, RecursionError, TypeError, ValueError) as cause:
         raise ModelError(f"{path} is damaged, or was not written by {kind}.save.") from cause
     if version != VERSION:
-        raise ModelError(f"{path} has format version {version}, and this is {VERSION}. Upgrade pushforward.")
+        raise ModelError(
+            f"{path} has format version {version!s:.20}, and this is {VERSION}. Upgrade pushforward."
+        )
     if found != kind:
-        raise ModelError(f"{path} holds a {found}, not a {kind}. Use {found}.load.")
+        raise ModelError(f"{path} holds a {found!s:.60}, not a {kind}. Use {found!s:.60}.load.")
     return description, tensors
+
+
+def read_array(entry: Mapping[str, Any]) -> np.ndarray:
+    """An array from its `values` and `dtype`. A type of text can claim any width, hence the limit."""
+    kind = np.dtype(entry["dtype"])
+    if kind.itemsize * np.array(entry["values"], dtype=object).size > _MOST_ARRAY_BYTES:
+        raise ValueError(f"an array is larger than the limit of {_MOST_ARRAY_BYTES:,} bytes")
+    return np.array(entry["values"], dtype=kind)
