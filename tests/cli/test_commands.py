@@ -34,11 +34,6 @@ def test_the_demo_agrees_with_sampling_and_its_command_runs(cli, folder):
     assert cli("run demo/model.onnx demo/rows.csv --spec demo/spec.toml --tol 0.02").code == 0
 
 
-def test_the_demo_overwrites_no_file_of_the_users(cli, folder):
-    assert "would be overwritten" in cli("demo --save .").err
-    assert (folder / "rows.csv").read_text().startswith("id,a,b")
-
-
 def test_inspect_names_inputs_classes_and_what_limits_the_methods(cli, linear_model):
     assert "'a', 'b'" in cli("inspect model.onnx").out
     linear_model("model.onnx", np.eye(2), then="Softmax", output_names=["cat", "dog"])

@@ -1,3 +1,4 @@
+import pandas as pd
 import pytest
 
 import pushforward as pf
@@ -50,9 +51,63 @@ def test_every_kind_of_entry_is_read(tmp_path):
         ('"b", "c"', '"b", "b"', "features repeats 'b'"),
         ("above = 2", "above = nan", "above must be a finite number"),
         ("above = 2", "above =", "not valid TOML"),
+        ('"5%"', "5%", "'a = { std = 5% }' is not valid TOML.*line 6.*quotation marks"),
+        ("0.9", "0,9", "'coverage = 0,9' is not valid TOML.*decimal point"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, old, new, message):
     (tmp_path / "spec.toml").write_text(EXAMPLE.replace(old, new))
     with pytest.raises(pf.PushforwardError, match=message):
         load_spec(tmp_path / "spec.toml")
+
+
+LONG = "x" * 10**5
+WIDE = f"[[correlations]]\nvalue = 0.1\ncolumns = {list(range(1000))}\n"
+HOSTILE = {
+    "dotted key": (lambda: "a." * 20_000 + "a = 1", "limit of 16 dots"),
+    "dotted header": (lambda: "[" + "'a' . " * 20_000 + "a]", "limit of 16 dots"),
+    "dotted inline key": (lambda: "a = {" + '"=,#".' * 20_000 + "a = 1}", "limit of 16 dots"),
+    "dots after a string": (lambda: 'a = {b = """\\"""\n"""", ' + "a." * 20_000 + "a = 1}", "16 dots"),
+    "lists": (lambda: "a = " + "[" * 10**5, "nested deeper than the limit of 16"),
+    "tables": (lambda: "a = " + "{a=" * 10**5, "nested deeper than the limit of 16"),
+    "integer": (lambda: "coverage = " + "9" * 10**5, "limit of 1,000 characters"),
+    "hexadecimal": (lambda: "coverage = 0x" + "f" * 10**5, "limit of 1,000 characters"),
+    "large number": (lambda: "coverage = " + "9" * 900, "must be a finite number"),
+    "line": (lambda: "#" * 40_000_000, "limit of 30,000,000 characters"),
+    "values": (lambda: "a = [" + "1," * 3_000_000, "limit of 2,000,000 lines, keys and values"),
+    "matrices": (lambda: WIDE * 11, "limit of 10,000,000 entries"),
+    "unknown key": (lambda: f"'{LONG}' = 1", "Unknown key"),
+    "repeated key": (lambda: f"['{LONG}']\n['{LONG}']", "not valid TOML"),
+    "name": (lambda: f"columns.'{LONG}'.'{LONG}'.std = 1", "needs quotation marks"),
+    "law": (lambda: f"columns.a.law = '{LONG}'", "is unknown"),
+    "size": (lambda: f"columns.a.std = '{'1' * 20_000}x'", "must be a number"),
+    "limit": (lambda: f"limits.above.'{LONG}' = '{LONG}'", "must be a finite number"),
+    "list": (lambda: f"features = {[0.5] * 10**4}", "must be a list of names"),
+}
+
+
+@pytest.mark.parametrize("kind", HOSTILE)
+def test_a_hostile_spec_gets_a_short_refusal(tmp_path, kind):
+    text, message = HOSTILE[kind]
+    (tmp_path / "spec.toml").write_text(f"version = 1\n{text()}\n")
+    with pytest.raises(pf.PushforwardError, match=message) as refusal:
+        load_spec(tmp_path / "spec.toml")
+    assert len(str(refusal.value)) < 400 + len(str(tmp_path))
+
+
+def test_comments_and_quoted_names_count_against_no_limit(tmp_path):
+    name = "a.[" * 2000
+    (tmp_path / "spec.toml").write_text(f"# it's {name}\nversion = 1\ncolumns.'{name}'.std = 2  # \"")
+    assert load_spec(tmp_path / "spec.toml").columns == {name: Uncertainty("normal", Spread(2))}
+
+
+def test_another_encoding_is_named(tmp_path):
+    (tmp_path / "spec.toml").write_text(EXAMPLE, encoding="utf-16")
+    with pytest.raises(pf.PushforwardError, match="not text in UTF-8"):
+        load_spec(tmp_path / "spec.toml")
+
+
+@pytest.mark.parametrize("std", [{"a": 1, "A": 2}, pd.Series([1, 2], ["b", "b"])])
+def test_two_sizes_for_one_column_are_refused(std):
+    with pytest.raises(pf.PushforwardError, match="given twice"):
+        load_spec({"version": 1, "columns": {"a": {"std": 1}}}).amended(std)

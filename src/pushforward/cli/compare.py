@@ -2,7 +2,6 @@
 
 import math
 import sys
-from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +10,7 @@ from typer import Option
 
 from pushforward.cli import options as shared
 from pushforward.cli.options import FILES, QUESTIONS
-from pushforward.cli.plot_file import plot_file
+from pushforward.cli.plot_file import PlotFile
 from pushforward.cli.terminal import print_table, tell
 from pushforward.errors import ArgumentError, TableError
 
@@ -56,6 +55,7 @@ def compare(
     encoding: shared.Encoding = "utf-8-sig",
     decimal: shared.DecimalMark = None,
     sheet: shared.Sheet = None,
+    pass_through: shared.PassThrough = None,
     features: shared.FeatureNames = None,
     input_shape: shared.InputShape = None,
     allow_pickle: shared.AllowPickle = False,
@@ -67,6 +67,7 @@ def compare(
     This tells whether a cheap method is good enough for the table. A classifier is compared on its logits.
     """
     from pushforward.analysis.compare import compare as compare_methods
+    from pushforward.tables.files import Files
     from pushforward.tables.job import Settings
     from pushforward.tables.names import Names
     from pushforward.tables.prepare import prepare
@@ -74,17 +75,25 @@ def compare(
     from pushforward.tables.reading import Dialect
     from pushforward.tables.spec import load_spec
 
-    chosen = load_spec(spec).amended(shared.split_pairs(std, "--std"), features=shared.split_list(features))
+    Files(model, rows, train, spec).check_targets(plot)
+    picture = PlotFile(plot) if plot else None
+    chosen = load_spec(spec).amended(
+        shared.split_pairs(std, "--std"),
+        features=shared.split_list(features),
+        pass_through=shared.split_list(pass_through),
+    )
     settings = Settings(chosen, Dialect(encoding, decimal, sheet), tol=tol, seed=seed, blanks=blanks)
     job, table = prepare(
         shared.load_model(model, input_shape, allow_pickle, chosen.features), rows, train, settings
     )
     net, law = job.question.net, _law_of_row(job, table, row)
     output = 0 if of is None else Names(output_names(net), "output").require(of, "to compare")
-    with plot_file(plot) if plot else nullcontext() as ax:
-        distances = compare_methods(
-            net, law, shared.split_list(methods), output=output, tol=tol, seed=seed, ax=ax
-        )
+    ax = picture.ax if picture else None
+    distances = compare_methods(
+        net, law, shared.split_list(methods), output=output, tol=tol, seed=seed, ax=ax
+    )
+    if picture:
+        picture.save()
     if sys.stdout.isatty():
         _print_readable(distances)
     else:

@@ -1,15 +1,18 @@
 """`pushforward demo`."""
 
+import os
 import textwrap
 from importlib import resources
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from pushforward.cli.plot_file import plot_file
+from pushforward.cli.plot_file import PlotFile
 from pushforward.cli.terminal import print_table
 from pushforward.errors import ArgumentError
+from pushforward.tables.atomic import replacing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,12 +21,16 @@ _FILES = resources.files("pushforward.cli") / "demo_files"
 _PATIENTS = 8
 _STD = {"bmi": 0.5, "bp": 5.0}
 _LIMIT = 200.0
+_PLOT = "pushforward-demo"
 
 
 def demo(
-    plot: Annotated[Path, Option(metavar="IMAGE", help="Where the plot goes.")] = Path(
-        "pushforward-demo.png"
-    ),
+    plot: Annotated[
+        Path | None,
+        Option(
+            metavar="IMAGE", help=f"Where the plot goes. By default {_PLOT}.png, numbered if that exists."
+        ),
+    ] = None,
     save: Annotated[
         Path | None,
         Option(metavar="FOLDER", help="Also save the model, tables and a spec there, to try `run` on."),
@@ -40,6 +47,8 @@ def demo(
     patients = _patients()
     if save is not None:
         _save(save, patients)
+    plot = plot or _free_name()
+    picture = PlotFile(plot)
     _say(
         "A neural network predicts how far diabetes progresses in a year, on a scale of about 25 to 350. "
         f"Body mass index is measured with a standard uncertainty of {_STD['bmi']:g} kg/m2, and blood "
@@ -59,10 +68,11 @@ def demo(
         ([*own, *map(text.__getitem__, shown)] for own, text in zip(readings, texts, strict=True)),
     )
     closest = min(range(len(rows)), key=lambda k: abs(answers[k]["p_above"] - 0.5))
-    with plot_file(plot) as ax:
-        job.propagate(job.read(rows[closest]))[0].plot(ax)
-        ax.axvline(_LIMIT, color="firebrick", linestyle="--", linewidth=1)
-        ax.set_title(f"Patient {rows[closest][0]}: P(progression > {_LIMIT:g}) = {texts[closest]['p_above']}")
+    job.propagate(job.read(rows[closest]))[0].plot(picture.ax)
+    picture.ax.axvline(_LIMIT, color="firebrick", linestyle="--", linewidth=1)
+    chance = texts[closest]["p_above"]
+    picture.ax.set_title(f"Patient {rows[closest][0]}: P(progression > {_LIMIT:g}) = {chance}")
+    picture.save()
     print()
     _say(
         "lower and upper enclose 95% of the probability. error says how wrong the computation may be; it "
@@ -75,8 +85,13 @@ def demo(
     print(f"  pushforward run {folder / 'model.onnx'} {folder / 'rows.csv'} {sizes} --above {_LIMIT:g}")
 
 
+def _free_name() -> Path:
+    names = (_PLOT + f"-{number}" * (number > 1) + ".png" for number in count(1))
+    return Path(next(name for name in names if not os.path.lexists(name)))
+
+
 def _say(paragraph: str) -> None:
-    print(textwrap.fill(paragraph, 79), end="\n\n")
+    print(textwrap.fill(paragraph, 79, break_on_hyphens=False), end="\n\n")
 
 
 def _patients() -> "pd.DataFrame":
@@ -92,9 +107,14 @@ def _save(folder: Path, patients: "pd.DataFrame") -> None:
     contents = {name: (_FILES / name).read_bytes() for name in ("model.onnx", "spec.toml")}
     contents["rows.csv"] = patients[:_PATIENTS].to_csv(index=False).encode()
     contents["train.csv"] = patients[_PATIENTS:].to_csv(index=False).encode()
-    for name, content in contents.items():
-        if (folder / name).exists() and (folder / name).read_bytes() != content:
-            raise ArgumentError(f"{folder / name} exists and would be overwritten. Choose another folder.")
+    new = {folder / name: content for name, content in contents.items() if not _holds(folder / name, content)}
+    if taken := next(filter(os.path.lexists, new), None):
+        raise ArgumentError(f"{taken} exists and would be overwritten. Choose another folder.")
     folder.mkdir(parents=True, exist_ok=True)
-    for name, content in contents.items():
-        (folder / name).write_bytes(content)
+    for path, content in new.items():
+        with replacing(path) as file:
+            file.write(content)
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content

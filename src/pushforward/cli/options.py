@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 UNCERTAINTY, QUESTIONS, MODEL, FILES, WORK = "Uncertainty", "Answers", "Model", "Files", "Work"
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file; see also --allow-pickle.")]
-Rows = Annotated[Path, Argument(metavar="ROWS", help="The readings, in CSV, TSV, xlsx or Parquet.")]
+Rows = Annotated[
+    Path, Argument(metavar="ROWS", help="The readings, in CSV or TSV (also compressed), xlsx or Parquet.")
+]
 
 Std = Annotated[
     list[str] | None,
@@ -53,6 +55,14 @@ FeatureNames = Annotated[
         rich_help_panel=MODEL,
     ),
 ]
+PassThrough = Annotated[
+    str | None,
+    Option(
+        metavar="A,B,...",
+        help="Columns that look like uncertainties or inputs, but are only copied.",
+        rich_help_panel=FILES,
+    ),
+]
 Classes = Annotated[
     str | None,
     Option(
@@ -88,7 +98,7 @@ Encoding = Annotated[
     str,
     Option(
         metavar="NAME",
-        help="That of CSV and TSV input, such as cp1252. By default UTF-8.",
+        help="That of CSV and TSV input, such as cp1252. By default UTF-8, or UTF-16 if the file says so.",
         show_default=False,
         rich_help_panel=FILES,
     ),

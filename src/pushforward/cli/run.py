@@ -65,6 +65,7 @@ def run(
     encoding: shared.Encoding = "utf-8-sig",
     decimal: shared.DecimalMark = None,
     sheet: shared.Sheet = None,
+    pass_through: shared.PassThrough = None,
     features: shared.FeatureNames = None,
     classes: shared.Classes = None,
     regression: shared.IsRegression = False,
@@ -108,6 +109,7 @@ def run(
     chosen = load_spec(spec).amended(
         shared.split_pairs(std, "--std"),
         features=shared.split_list(features),
+        pass_through=shared.split_list(pass_through),
         classes=shared.split_list(classes),
         regression=regression or None,
         above=shared.read_limit(above, "--above"),

@@ -1,9 +1,8 @@
 """The spec: a TOML file that says how uncertain each column is and what to ask of the output."""
 
 import math
-import tomllib
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -13,15 +12,20 @@ import numpy as np
 
 from pushforward.errors import TableError
 from pushforward.tables.cells import Notation
-from pushforward.tables.names import folded, listed, suggestion
+from pushforward.tables.names import folded, listed, quoted, shortened, suggestion
+from pushforward.tables.spec_file import read_toml
 
 VERSION = 1
 LAWS = ("normal", "uniform", "triangular", "lognormal")
 # The half-width of each bounded law, in standard deviations.
 HALF_WIDTHS = {"uniform": math.sqrt(3), "triangular": math.sqrt(6)}
 
-_KEYS = ("version", "features", "classes", "regression", "coverage", "columns", "correlations", "limits")
+_KEYS = (
+    *("version", "features", "pass_through", "classes", "regression", "coverage"),
+    *("columns", "correlations", "limits"),
+)
 _MOST_CORRELATED = 1000
+_MOST_MATRIX_ENTRIES = 10_000_000
 
 # One limit for every output, or a limit for each output that is named.
 Limit: TypeAlias = float | Mapping[str, float]
@@ -66,17 +70,26 @@ class Spec:
     correlations: tuple[Correlation, ...] = ()
     above: Limit | None = None
     below: Limit | None = None
+    pass_through: tuple[str, ...] = ()
 
     def amended(self, std: Any = None, **keys: Any) -> "Spec":
         """This spec with the arguments that are not None in place of its own. `std` maps names to spreads."""
         changes = {key: _READERS[key](value, key) for key, value in keys.items() if value is not None}
         if std is not None and not hasattr(std, "items"):
-            raise TableError(f'std must map feature names to sizes, such as {{"bmi": 0.5}}; got {std!r}.')
-        columns = dict(self.columns)
+            raise TableError(
+                f'std must map feature names to sizes, such as {{"bmi": 0.5}}; got {quoted(std)}.'
+            )
+        columns, given = dict(self.columns), set()
+        spellings: dict[str, list[str]] = {}
+        for key in self.columns:
+            spellings.setdefault(folded(key), []).append(key)
         for name, size in () if std is None else std.items():
-            alike = [key for key in self.columns if folded(key) == folded(name)]
+            alike = spellings.get(folded(name), [])
             key = alike[0] if len(alike) == 1 else str(name)
-            spread = _spread(size, f"The std of {key!r}")
+            if key in given:
+                raise TableError(f"The std of {quoted(key)} is given twice. Keep one.")
+            given.add(key)
+            spread = _spread(size, f"The std of {quoted(key)}")
             columns[key] = replace(columns.get(key, Uncertainty()), spread=spread)
         return replace(self, columns=columns, **changes)
 
@@ -87,12 +100,10 @@ def load_spec(source: str | PathLike[str] | Mapping[str, Any] | None) -> Spec:
         return Spec()
     if isinstance(source, Mapping):
         return _spec(source)
+    if not isinstance(source, str | PathLike):
+        raise TableError(f"spec must be the path of a TOML file, or a mapping; got {quoted(source)}.")
     try:
-        return _spec(tomllib.loads(Path(source).read_text(encoding="utf-8-sig")))
-    except OSError as cause:
-        raise TableError(f"Cannot read the spec {source}: {cause.strerror}.") from None
-    except (ValueError, RecursionError) as cause:
-        raise TableError(f"The spec {source} is not valid TOML in UTF-8: {cause}.") from None
+        return _spec(read_toml(Path(source)))
     except TableError as cause:
         raise TableError(f"In the spec {source}: {cause}") from None
 
@@ -112,13 +123,15 @@ def _spread(value: Any, where: str, half_width: bool = False) -> Spread:
     except TableError:
         size, relative = math.nan, False
     if not 0 <= size < math.inf:
-        raise TableError(f"{where} must be a number, 0 or more, or a percentage such as '5%'; got {value!r}.")
+        raise TableError(
+            f"{where} must be a number, 0 or more, or a percentage such as '5%'; got {quoted(value)}."
+        )
     return Spread(size, relative=relative, half_width=half_width)
 
 
 def _limit(value: Any, where: str) -> Limit:
     if isinstance(value, Mapping):
-        return {str(name): _number(limit, f"{where}.{name}") for name, limit in value.items()}
+        return {str(name): _number(limit, f"{where}.{shortened(str(name))}") for name, limit in value.items()}
     return _number(value, where)
 
 
@@ -128,20 +141,20 @@ def _number(value: Any, where: str) -> float:
         or not isinstance(value, int | float | np.integer | np.floating)
         or not _is_finite(value)
     ):
-        raise TableError(f"{where} must be a finite number; got {value!r}.")
+        raise TableError(f"{where} must be a finite number; got {quoted(value)}.")
     return float(value)
 
 
 def _coverage(value: Any, where: str) -> float:
     if not 0 < _number(value, where) < 1:
-        raise TableError(f"{where} must lie above 0 and below 1, such as 0.95; got {value!r}.")
+        raise TableError(f"{where} must lie above 0 and below 1, such as 0.95; got {quoted(value)}.")
     return float(value)
 
 
 def _names(value: Any, where: str) -> tuple[str, ...]:
     value = value.tolist() if hasattr(value, "tolist") else value
     if not isinstance(value, list | tuple) or not value or not all(isinstance(v, str | int) for v in value):
-        raise TableError(f'{where} must be a list of names, such as ["a", "b"]; got {value!r}.')
+        raise TableError(f'{where} must be a list of names, such as ["a", "b"]; got {quoted(value)}.')
     names = tuple(str(name) for name in value)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise TableError(f"{where} repeats {listed(repeated)}.")
@@ -151,9 +164,11 @@ def _names(value: Any, where: str) -> tuple[str, ...]:
 def _spec(keys: Mapping[str, Any]) -> Spec:
     version = keys.get("version", VERSION)
     if type(version) is not int:
-        raise TableError(f"version must be a whole number, as in version = {VERSION}; got {version!r}.")
+        raise TableError(f"version must be a whole number, as in version = {VERSION}; got {quoted(version)}.")
     if version != VERSION:
-        raise TableError(f"version is {version!r}, but this release of pushforward reads version {VERSION}.")
+        raise TableError(
+            f"version is {quoted(version)}, but this release of pushforward reads version {VERSION}."
+        )
     _table(keys, "the top level", _KEYS)
     if "version" not in keys:
         raise TableError(f"The key 'version' is missing. Begin with the line: version = {VERSION}")
@@ -164,8 +179,11 @@ def _spec(keys: Mapping[str, Any]) -> Spec:
         raise TableError("correlations must be a list of tables: begin each with [[correlations]].")
     plain = {key: value for key, value in {**keys, **limits}.items() if key in _READERS}
     return Spec(
-        columns={str(name): _uncertainty(entry, f"columns.{name}") for name, entry in columns.items()},
-        correlations=tuple(_correlation(c, f"correlations[{k}]") for k, c in enumerate(correlations, 1)),
+        columns={
+            str(name): _uncertainty(entry, f"columns.{shortened(str(name))}")
+            for name, entry in columns.items()
+        },
+        correlations=tuple(_correlations(correlations)),
         **{key: _READERS[key](value, key) for key, value in plain.items()},
     )
 
@@ -174,12 +192,13 @@ def _uncertainty(entry: Any, where: str) -> Uncertainty:
     keys = ("std", "half_width", "law")
     for key, value in entry.items() if isinstance(entry, Mapping) else ():
         if key not in keys and isinstance(value, Mapping) and not value.keys().isdisjoint(keys):
-            name = f"{where.removeprefix('columns.')}.{key}"
+            name = f"{where.removeprefix('columns.')}.{shortened(str(key))}"
             raise TableError(f'A name with a dot in it needs quotation marks: write "{name}" in columns.')
     _table(entry, where, keys)
     law = entry.get("law", "normal")
-    if law not in LAWS:
-        raise TableError(f"{where}.law is {law!r}, which is unknown. {suggestion(str(law), LAWS)}")
+    if not isinstance(law, str) or law not in LAWS:
+        nearest = suggestion(law if isinstance(law, str) else "", LAWS)
+        raise TableError(f"{where}.law is {quoted(law)}, which is unknown. {nearest}")
     if "half_width" not in entry:
         return Uncertainty(law, _spread(entry["std"], f"{where}.std") if "std" in entry else None)
     if "std" in entry:
@@ -187,6 +206,17 @@ def _uncertainty(entry: Any, where: str) -> Uncertainty:
     if law not in HALF_WIDTHS:
         raise TableError(f'{where} is {law}, which has no half_width. Give std, or set law = "uniform".')
     return Uncertainty(law, _spread(entry["half_width"], f"{where}.half_width", half_width=True))
+
+
+def _correlations(entries: Sequence[Any]) -> Iterator[Correlation]:
+    total = 0
+    for number, entry in enumerate(entries, 1):
+        yield (correlation := _correlation(entry, f"correlations[{number}]"))
+        total += len(correlation.columns) ** 2
+        if total > _MOST_MATRIX_ENTRIES:
+            raise TableError(
+                f"The correlations' matrices have more than the limit of {_MOST_MATRIX_ENTRIES:,} entries in all."
+            )
 
 
 def _correlation(entry: Any, where: str) -> Correlation:
@@ -198,9 +228,9 @@ def _correlation(entry: Any, where: str) -> Correlation:
     if size > _MOST_CORRELATED:
         raise TableError(f"{where} has {size:,} columns, past the limit of {_MOST_CORRELATED:,}.")
     if "value" in entry:
-        rows = np.where(np.eye(size), 1.0, _number(entry["value"], f"{where}.value")).tolist()
-    else:
-        rows = entry["matrix"]
+        others = (_number(entry["value"], f"{where}.value"),) * (size - 1)
+        return Correlation(columns, tuple((*others[:k], 1.0, *others[k:]) for k in range(size)))
+    rows = entry["matrix"]
     if not (_is_list(rows, size) and all(_is_list(row, size) for row in rows)):
         raise TableError(f"{where}.matrix must be {size} lists of {size} numbers, one for each column.")
     return Correlation(columns, tuple(tuple(_number(v, f"{where}.matrix") for v in row) for row in rows))
@@ -209,16 +239,16 @@ def _correlation(entry: Any, where: str) -> Correlation:
 def _table(value: Any, where: str, known: Sequence[str] | None = None) -> Mapping[str, Any]:
     if not isinstance(value, Mapping):
         example = f", such as {{ {known[0]} = ... }}" if known else ""
-        raise TableError(f"{where} must be a table of keys{example}; got {value!r}.")
+        raise TableError(f"{where} must be a table of keys{example}; got {quoted(value)}.")
     for key in value:
         if known is not None and key not in known:
-            raise TableError(f"Unknown key {key!r} in {where}. {suggestion(str(key), known)}")
+            raise TableError(f"Unknown key {quoted(key)} in {where}. {suggestion(str(key), known)}")
     return value
 
 
 def _flag(value: Any, where: str) -> bool:
     if not isinstance(value, bool):
-        raise TableError(f"{where} must be true or false; got {value!r}.")
+        raise TableError(f"{where} must be true or false; got {quoted(value)}.")
     return value
 
 
@@ -232,6 +262,7 @@ def _is_list(value: Any, size: int) -> bool:
 
 _READERS: dict[str, Callable[[Any, str], Any]] = {
     "features": _names,
+    "pass_through": lambda value, where: () if _is_list(value, 0) else _names(value, where),
     "classes": _names,
     "regression": _flag,
     "coverage": _coverage,
