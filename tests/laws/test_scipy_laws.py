@@ -17,7 +17,7 @@ SHAPE = np.array([[2, 1, 0], [1, 1, 0.3], [0, 0.3, 1]])
 def custom(base=stats.rv_continuous, **given):
     """A user's subclass with the hooks that are given, such as `_pdf`; the other keywords are its support."""
     hooks = {name: given.pop(name) for name in list(given) if name.startswith("_")}
-    methods = {name: (lambda hook: lambda self, x: hook(x))(hook) for name, hook in hooks.items()}
+    methods = {name: staticmethod(hook) for name, hook in hooks.items()}
     return type("custom", (base,), methods)(**given)
 
 

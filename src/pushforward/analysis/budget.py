@@ -156,6 +156,8 @@ class _Problem:
         self._net, self.law, self.m = net, law, len(law.uncertain)
         self._output = None if output is None else output_position(net.outputs, output)
         self.probabilities = net.outputs.probabilities or (output is None and bool(net.outputs.classes))
+        if self.probabilities:
+            net.outputs.refuse_margins("name the output to explain")
         if self.m > MAX_INPUTS:
             raise WorkLimitError(
                 f"A budget takes at most {MAX_INPUTS} uncertain inputs, and this law has {self.m:,}. "
@@ -216,7 +218,7 @@ class _Problem:
             return y[:, self._output, None]
         return (
             softmax(class_scores(y), axis=1)
-            if self.probabilities and not self._net.outputs.probabilities
+            if self.probabilities and not self._net.outputs.are_chances
             else y
         )
 

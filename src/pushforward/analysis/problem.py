@@ -1,22 +1,43 @@
 """The checks that every question makes of its model, law and options."""
 
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from pushforward.analysis.inputs import input_law, matched_law
+from pushforward.arrays import Floats
 from pushforward.errors import ArgumentError
 from pushforward.frontends.load import load_for
+from pushforward.frontends.origin import Origin
 from pushforward.graph.folding import frozen
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
 
+# How far out the outer probes lie, in standard deviations.
+_REACH = 3.5
+
 
 def checked_problem(source: Any, inputs: Any) -> tuple[Network, Law]:
-    """The network of `source` at its present weights, and the law of its input."""
+    """The network of `source` at its present weights, checked where it will be used, and the law of its input."""
     law = input_law(inputs)
     net = load_for(source, law.shape)
     law = matched_law(law, net)
+    if isinstance(net.origin, Origin):
+        net = net.origin.checked(probes(law))
     return frozen(net), law
+
+
+def probes(law: Law) -> Floats:
+    """Six points [6, inputs] at which to check a model: the law's middle, typical draws and its outskirts."""
+    return np.ascontiguousarray(law.from_normal(_probe_scores(law.variates).copy()))
+
+
+@lru_cache(16)
+def _probe_scores(variates: int) -> Floats:
+    z = np.random.default_rng(0).standard_normal((2, variates))
+    return np.vstack([0 * z[0], z[0], _REACH * np.sign(z), -_REACH * np.sign(z)])
 
 
 def check_tolerance(tolerance: float, name: str = "tol") -> None:

@@ -9,6 +9,7 @@ from pushforward import methods
 from pushforward.analysis.inputs import fits_input
 from pushforward.errors import ArgumentError, LawError, UnsupportedError
 from pushforward.frontends.load import load_for
+from pushforward.frontends.origin import Origin
 from pushforward.graph.network import Network
 from pushforward.laws.covariance import factorise
 from pushforward.methods.base import Method
@@ -48,6 +49,8 @@ def propagate_moments(
     x = _checked_gaussians(mean, cov)
     network = load_for(net, tuple(mean.shape[1:]))
     _check_input_shape(network, tuple(mean.shape[1:]))
+    if isinstance(network.origin, Origin) and len(mean):
+        network, x = _as_the_source_has_it(network.origin, x)
     require_known_categories(network, x)
     if torch.is_grad_enabled() and (mean.requires_grad or cov.requires_grad):
         _require_gradients(network)
@@ -57,6 +60,24 @@ def propagate_moments(
     # Half precision would leave no digit of a covariance whose terms cancel.
     with torch.autocast(mean.device.type, enabled=False):
         return chosen.moments(network, x).tidy(network.outputs)
+
+
+def _as_the_source_has_it(origin: Origin, x: Gaussians) -> tuple[Network, Gaussians]:
+    """The present network, and inputs to which a gradient flows only if the source passes one."""
+    net = origin.present()
+    if net.is_foreign or net.input.whole:
+        variances = x.spread if x.independent else x.spread.diagonal(dim1=-2, dim2=-1)
+        rows = torch.cat([x.mean[:2] + step * variances[:2].abs().sqrt() for step in (-3, 0, 3)])
+        points = rows.detach().to("cpu", torch.float64).numpy()
+        whole = sorted(net.input.whole)
+        return origin.checked(points, bool(variances[:, whole].any() or x.mean[:, whole].frac().any())), x
+    found = origin.differentiable(x.mean)
+    if not found.agree:
+        raise UnsupportedError(
+            "The module stops or changes its gradient on some paths only, which has no counterpart in the "
+            "moments. Remove that detach, no_grad or custom backward pass, or call this under torch.no_grad()."
+        )
+    return found.net, x if found.reach_input else Gaussians(x.mean.detach(), x.spread.detach())
 
 
 def _require_gradients(net: Network) -> None:

@@ -136,14 +136,12 @@ def load_model(
     path: Path, input_shape: str | None, allow_pickle: bool, features: Sequence[str] | None = None
 ) -> "Network":
     from pushforward.frontends.load import load_for
-    from pushforward.graph.folding import frozen
 
     sizes = split_list(input_shape)
     if sizes and not all(size.isdecimal() for size in sizes):
         raise ArgumentError(f"--input-shape takes whole numbers, such as 1,28,28; got {input_shape!r}.")
     example_shape = (len(features),) if features else None
-    # Nothing trains a module from a file, so what is derived from its weights serves every row.
-    return frozen(load_for(path, example_shape, tuple(map(int, sizes)) if sizes else None, allow_pickle))
+    return load_for(path, example_shape, tuple(map(int, sizes)) if sizes else None, allow_pickle)
 
 
 def split_list(text: str | None) -> list[str] | None:

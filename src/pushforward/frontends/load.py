@@ -10,9 +10,8 @@ import torch
 
 from pushforward.arrays import Shape
 from pushforward.errors import ArgumentError, ModelError
-from pushforward.graph import ops
+from pushforward.frontends.origin import Imported, Origin, logits_of
 from pushforward.graph.network import Network
-from pushforward.graph.passes import without_head
 
 _PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth", ".pt2")
 
@@ -24,7 +23,7 @@ def load(
     input_shape: Sequence[int] | int | None = None,
     allow_pickle: bool = False,
 ) -> Network:
-    """Read a trained model, and check the result against the model's own output.
+    """Read a trained model, which is checked against its own output now and wherever it is used.
 
     A model with unsupported ops is still read, but only methods that sample can take it.
 
@@ -41,7 +40,9 @@ def load(
     if output not in (None, "logits"):
         raise ArgumentError(f"output must be None or 'logits'; got {output!r}.")
     net = load_for(source, None, input_shape, allow_pickle)
-    return _logits(net) if output == "logits" else net
+    if output is None:
+        return net
+    return net.origin.for_logits().network() if isinstance(net.origin, Origin) else logits_of(net)
 
 
 def load_for(
@@ -54,7 +55,7 @@ def load_for(
     shape = None if input_shape is None else _checked_shape(input_shape)
     if isinstance(source, str | os.PathLike):
         source = _opened(Path(source), allow_pickle)
-    net = source if isinstance(source, Network) else _read(source, shape, example_shape)
+    net = source if isinstance(source, Network) else Origin(_read(source, shape, example_shape)).network()
     if shape is not None and torch.Size(shape).numel() != net.input_size:
         raise ArgumentError(f"input_shape is {shape}, but the model takes rows of shape {net.input_shape}.")
     return net
@@ -102,7 +103,7 @@ def _opened(path: Path, allow_pickle: bool) -> Any:
         ) from cause
 
 
-def _read(source: Any, input_shape: Shape | None, example_shape: Shape | None) -> Network:
+def _read(source: Any, input_shape: Shape | None, example_shape: Shape | None) -> Imported:
     if isinstance(source, torch.nn.Module | torch.export.ExportedProgram):
         from pushforward.frontends.pytorch.reader import read_torch
 
@@ -121,13 +122,3 @@ def _read(source: Any, input_shape: Shape | None, example_shape: Shape | None) -
         f"A model cannot be read from a {type(source).__name__}. Pass the path of an ONNX file, a "
         "torch.nn.Module (not only its state_dict) or a fitted scikit-learn estimator."
     )
-
-
-def _logits(net: Network) -> Network:
-    last = net.nodes[-1].op
-    if isinstance(last, ops.Foreign) and last.may_hide_head:
-        raise ModelError(
-            f"output='logits' needs a graph, but there is no rule for {', '.join(last.unsupported)}. "
-            "Pass a model that ends in its logits, without that option."
-        )
-    return without_head(net)

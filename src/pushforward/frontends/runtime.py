@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pushforward.arrays import Shape
+from pushforward.arrays import Floats, Shape
 from pushforward.errors import ModelError
 from pushforward.frontends.tracing.indexing import category_codes, is_numeric
 from pushforward.frontends.tracing.tracer import Traced
@@ -24,7 +26,18 @@ COMPLEX_OUTPUT = (
     "The model gives complex numbers. Have it return real ones: the real and imaginary parts side by side "
     "(torch.view_as_real), or the modulus."
 )
-_DISAGREEMENT = "a model whose imported graph does not reproduce its output"
+RANDOM = (
+    "One draw of it would be a wrong answer, and drawing from the model itself (random=True) is not supported. "
+    "Switch off its random or stateful layers, such as dropout that stays on in evaluation, or make that noise "
+    "one of its inputs."
+)
+DISAGREEMENT = "a model whose imported graph does not reproduce its output"
+
+# The same computation may differ by so many units of round-off, as threads add in any order, or by this share
+# of the outputs' range.
+_LAST_DIGITS, _SHARE_OF_RANGE = 16, 1e-5
+# Neighbours this many times as large show a scale that the batch shares.
+_LARGER = 100
 
 
 @dataclass(frozen=True)
@@ -40,33 +53,68 @@ class InBatches:
 
 
 @dataclass(frozen=True)
+class _Prepared:
+    run: Run
+    prepare: Run
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.run(self.prepare(x))
+
+
+@dataclass(frozen=True)
 class Trial:
-    """Rows `x`, and the outputs `y` that the model's own runtime gives for each alone."""
+    """Rows `x`, and the outputs `y` that the model's own runtime gives for each alone.
+
+    Attributes:
+        scale: The size of its outputs elsewhere. A runtime's sigmoid or tanh errs by a share of that.
+    """
 
     run: Run
     x: Tensor
     y: Tensor
+    scale: float = 0.0
 
     @classmethod
     def of(cls, run: Run, x: Tensor) -> "Trial":
         trial = cls(run, x, InBatches(run, 1)(x))
         if trial.y.shape[1] == 0:
             raise ModelError("The model gives an empty output. Check its input shape.")
-        if not trial.matches(InBatches(run, 1)(x)):
-            raise ModelError(
-                "The model gives different outputs for the same input. Remove its random or stateful "
-                "layers, such as dropout that stays on in evaluation, or make that noise one of its inputs."
-            )
-        return trial
+        return trial._repeated()
+
+    def together(self, x: Tensor) -> "Trial":
+        """The same model on other rows, in one call."""
+        return Trial(self.run, x, self.run(x), self._typical)
+
+    def where_possible(self, x: Tensor) -> "Trial | None":
+        """The same model on those of other rows that it does not refuse, if there are any."""
+        taken = []
+        for row in x.split(1):
+            with suppress(ModelError):
+                taken.append((row, self.run(row)))
+        if not taken:
+            return None
+        rows, outputs = zip(*taken, strict=True)
+        return Trial(self.run, torch.cat(rows), torch.cat(outputs), self._typical)._repeated()
+
+    def after(self, prepare: Run) -> "Trial":
+        """A trial of the model that takes its rows from `prepare`."""
+        return Trial.of(_Prepared(self.run, prepare), self.x)
 
     def matches(self, y: Tensor, noise: Tensor | float = 0.0) -> bool:
         """Whether y is the model's output up to `noise` and round-off, wherever that output is finite."""
-        if y.shape != self.y.shape:
-            return False
-        finite, expected = self.y.isfinite(), self.y.double()
         relative = max(torch.finfo(self.y.dtype).eps ** 0.5, 1e-5)
-        allowed = relative * expected.where(finite, 0).abs().amax(1, keepdim=True) + noise + 1e-30
-        return bool(((y - expected).abs() <= allowed)[finite].all())
+        return self._within(y, relative, noise + relative * self.scale / 100)
+
+    def is_repeated_by(self, y: Tensor) -> bool:
+        """Whether y is the model's output but for the last digits, so that even faint noise shows."""
+        finite = self.y.double().nan_to_num(0, 0, 0)
+        spread = (finite.amax(0) - finite.amin(0)) * _SHARE_OF_RANGE
+        return self._within(y, _LAST_DIGITS * torch.finfo(self.y.dtype).eps, spread)
+
+    def agrees_closely(self, net: Network) -> bool:
+        """Whether the graph leaves no room for noise or for an effect of the other rows."""
+        with torch.no_grad():
+            return self.is_repeated_by(net.forward(self.x))
 
     def confirms(self, net: Network) -> bool:
         with torch.no_grad():
@@ -75,14 +123,46 @@ class Trial:
             return self.matches(y) or self.matches(y, 30 * (net.forward(self.x.float()) - y).abs().max())
 
     def takes_batches(self) -> bool:
+        """Whether a row's output is the same in a batch, whatever its neighbours are."""
         try:
-            return self.matches(self.run(self.x))
+            together = replace(self, y=self.run(self.x))
+            if not self.matches(together.y):
+                return False
+            # In a batch of the same size the same kernels run, so any change is the neighbours' doing.
+            among_copies = [self.run(row.expand_as(self.x))[k] for k, row in enumerate(self.x)]
         except ModelError:
             return False
+        with suppress(ModelError):
+            beside_large = self.run(torch.cat([self.x[:1], _LARGER * self.x[1:]]))[:1]
+            if not together.is_repeated_by(torch.cat([beside_large, together.y[1:]])):
+                return False
+        return together.is_repeated_by(torch.stack(among_copies))
 
     def gives_probabilities(self) -> bool:
-        rows = self.y[self.y.isfinite().all(1)].double()
-        return rows.numel() > len(rows) and bool((rows >= 0).all() and (rows.sum(1) - 1).abs().max() < 1e-5)
+        return self.y.shape[1] > 1 and are_probabilities(self.y.double().numpy())
+
+    def _repeated(self) -> "Trial":
+        if not self.is_repeated_by(InBatches(self.run, 1)(self.x)):
+            raise ModelError(f"The model gives different outputs for the same input. {RANDOM}")
+        return self
+
+    @cached_property
+    def _typical(self) -> float:
+        return float(self.y.nan_to_num(0, 0, 0).abs().median())
+
+    def _within(self, y: Tensor, relative: float, absolute: Tensor | float) -> bool:
+        if y.shape != self.y.shape:
+            return False
+        finite, expected = self.y.isfinite(), self.y.double()
+        allowed = relative * expected.where(finite, 0).abs().amax(1, keepdim=True) + absolute + 1e-30
+        return bool((((y - expected).abs() <= allowed) | ~finite).all())
+
+
+def are_probabilities(y: Floats) -> bool:
+    """Whether the finite ones among rows [n, outputs] lie in [0, 1] and, unless there is one output, sum to 1."""
+    rows = y[np.isfinite(y).all(1)]
+    normalised = y.shape[1] == 1 or (abs(rows.sum(1) - 1) < 1e-5).all()
+    return bool(len(rows) and normalised and rows.min() >= 0 and rows.max() <= 1 + 1e-5)
 
 
 def try_out(run: Run, shape: Shape, categories: Categories, whole: np.ndarray | bool = False) -> Trial:
@@ -107,17 +187,20 @@ def decoded(codes: np.ndarray, labels: tuple[Any, ...]) -> np.ndarray:
     """The labels that a network's codes stand for."""
     if is_numeric(labels):
         return codes
-    if not np.isin(codes, np.arange(len(labels))).all():
+    blank = np.isnan(codes)
+    if not np.isin(codes[~blank], np.arange(len(labels))).all():
         raise ModelError(f"A categorical input must be the position of one of its labels {labels}.")
-    return np.array(labels, dtype=object)[codes.astype(int)]
+    return np.array([*labels, np.nan], dtype=object)[np.where(blank, -1, codes).astype(int)]
 
 
 def checked_graph(y: Traced, trial: Trial, live: bool = False) -> Network | tuple[str, ...]:
     """The network that computes y, if it is complete and agrees with the trial; else the obstacles."""
+    if random := y.tracer.randomness(y):
+        raise ModelError(f"The model is random: its output depends on {', '.join(random)}. {RANDOM}")
     if unsupported := y.tracer.unsupported(y):
         return unsupported
     net = y.tracer.finish(y, live)
-    return net if trial.confirms(net) else (_DISAGREEMENT,)
+    return net if trial.confirms(net) else (DISAGREEMENT,)
 
 
 def foreign_network(
@@ -125,7 +208,7 @@ def foreign_network(
 ) -> Network:
     """The network that hands every row to the model's own runtime. y is the model as far as it was traced."""
     categories = y.tracer.categories if y else {}
-    unread = y.tracer.unread(y) if y and _DISAGREEMENT not in unsupported else frozenset()
+    unread = y.tracer.unread(y) if y and DISAGREEMENT not in unsupported else frozenset()
     probabilities, size = trial.gives_probabilities(), trial.y.shape[1]
     run = trial.run if trial.takes_batches() else InBatches(trial.run, 1)
     op = ops.Foreign(run, unsupported, may_hide_head or probabilities)

@@ -30,6 +30,7 @@ def fold(nodes: Sequence[Node]) -> tuple[Node, ...]:
 
 def frozen(net: Network) -> Network:
     """The network at its present weights, folded. That of a live network is kept until they change."""
+    net = net.origin.present() if net.origin else net
     if not net.live:
         return net
     fixed = net.snapshot()

@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from pushforward.arrays import Floats, Shape, as_floats
-from pushforward.errors import ArgumentError, UnsupportedError
+from pushforward.arrays import Floats, Shape, labelled
+from pushforward.errors import ArgumentError, ModelError, UnsupportedError
 from pushforward.graph import ops
 from pushforward.graph.evaluate import apply_quickly, cast
 
@@ -46,12 +46,34 @@ class Outputs:
         names: One name for each, if the model gives any.
         classes: A classifier's labels. A single output that scores the second of two classes has two.
         probabilities: Whether they are class probabilities already, rather than logits or plain values.
+        scores: What other outputs are if class probabilities are asked of them. Logits go through a softmax,
+            chances need none, and margins, such as a support vector machine's, give only decisions.
     """
 
     size: int
     names: tuple[str, ...] | None = None
     classes: tuple[Any, ...] | None = None
     probabilities: bool = False
+    scores: Literal["logits", "chances", "margins"] = "logits"
+
+    @property
+    def are_chances(self) -> bool:
+        return self.probabilities or self.scores == "chances"
+
+    def refuse_margins(self, remedy: str) -> None:
+        if self.scores == "margins" and not self.probabilities:
+            raise ModelError(
+                "The classifier gives scores, which are not probabilities or their logarithms. Export one that "
+                f"has predict_proba, such as a CalibratedClassifierCV, or {remedy}."
+            )
+
+
+class Source(Protocol):
+    """What a network was read from, which may have changed since."""
+
+    def present(self, x: Tensor | None = None) -> "Network": ...
+
+    def forward(self, x: Tensor) -> Tensor: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,6 +87,7 @@ class Network:
         categories: For each categorical input's position, its labels. Where labels are not numbers the
             network takes a label's index among them.
         live: Whether the weights belong to a torch module, and so may change between calls.
+        origin: What it was read from. A network that is derived from this one has none.
     """
 
     nodes: tuple[Node, ...]
@@ -72,7 +95,25 @@ class Network:
     feature_names: tuple[str, ...] | None = None
     categories: Mapping[int, tuple[Any, ...]] = field(default_factory=dict)
     live: bool = False
+    origin: Source | None = field(default=None, init=False)
     _memo: dict[Hashable, Any] = field(default_factory=dict, init=False)
+
+    def following(self, origin: Source) -> "Network":
+        """A copy that asks `origin` for the graph at each use."""
+        copy = replace(self)
+        object.__setattr__(copy, "origin", origin)
+        return copy
+
+    @property
+    def input(self) -> ops.Input:
+        op = self.nodes[0].op
+        assert isinstance(op, ops.Input)
+        return op
+
+    @cached_property
+    def is_foreign(self) -> bool:
+        """Whether the model runs in its own runtime."""
+        return any(isinstance(node.op, ops.Foreign) for node in self.nodes)
 
     @property
     def input_shape(self) -> Shape:
@@ -89,7 +130,10 @@ class Network:
 
     def __call__(self, x: ArrayLike) -> Floats:
         """Evaluate rows [rows, ...], flat or in the input's shape, in float64. Returns [rows, outputs]."""
-        rows = as_floats(x, "x")
+        given = labelled(x, "x")
+        rows = (
+            given.along(-1, self.feature_names, "the features") if given.values.ndim == 2 else given
+        ).values
         if rows.ndim == 0 or math.prod(rows.shape[1:]) != self.input_size:
             raise ArgumentError(
                 f"x has shape {rows.shape}, but the network takes [rows, {self.input_size}] or rows of shape "
@@ -97,12 +141,15 @@ class Network:
             )
         if len(rows) == 0:
             return np.empty((0, self.outputs.size))
+        net = self.origin.present(torch.from_numpy(rows)) if self.origin else self
         with torch.no_grad():
             chunks = torch.from_numpy(rows).split(self.chunk_rows)
-            return torch.cat([self.forward(chunk) for chunk in chunks]).numpy()
+            return torch.cat([net.forward(chunk) for chunk in chunks]).numpy()
 
     def forward(self, x: Tensor) -> Tensor:
         """Evaluate [rows, ...] to [rows, outputs] in the dtype and on the device of x, with gradients."""
+        if self.origin:
+            return self.origin.forward(x)
         steps = iter(self.memo(("steps", x.dtype, x.device), lambda: self._steps(x)))
         start = x.reshape(len(x), *self.input_shape)
         y = self.walk(start, lambda _, *inputs: apply_quickly(*next(steps), *inputs))
@@ -158,6 +205,8 @@ class Network:
         While the weights stay the same so does the snapshot, with all that it remembers. A model that runs in
         its own runtime has no weights here, and stays as it is.
         """
+        if self.origin:
+            return self.origin.present().snapshot()
         if not self.live:
             return self
         with torch.inference_mode(False), torch.no_grad():
@@ -176,7 +225,9 @@ class Network:
         return self._memo[key]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_memo": {}}
+        # A module's class may not exist where the pickle is opened.
+        net = self.origin.present() if self.origin and self.live else self
+        return {**net.__dict__, "_memo": {}}
 
     def __repr__(self) -> str:
         return f"Network({self.input_shape} -> {self.outputs.size} outputs, {len(self.nodes) - 1} ops)"

@@ -36,10 +36,12 @@ class Affine(Op):
 class Input(Op):
     """The network's only input. A model with several reads them from this one, flattened and joined.
 
-    `unread` holds the positions that the model drops, as a pipeline does an id column.
+    `unread` holds the positions that the model drops, as a pipeline does an id column, and `whole` those that
+    it takes as integers.
     """
 
     unread: frozenset[int] = frozenset()
+    whole: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pushforward.arrays import Floats, as_floats
+from pushforward.arrays import Floats, as_floats, by_name, labelled
 from pushforward.errors import ArgumentError
 from pushforward.graph.network import Outputs
 from pushforward.results.info import Estimate, Info
@@ -114,7 +114,7 @@ class Distribution(ABC):
 
     def project(self, weights: ArrayLike) -> Marginal:
         """The distribution of the scalar `weights @ y`."""
-        w = as_floats(weights, "weights").ravel()
+        w = labelled(weights, "weights").ordered(self.outputs.names, "the outputs").values.ravel()
         if len(w) != len(self) or not np.isfinite(w).all():
             raise ArgumentError(f"project needs {len(self)} finite weights, one for each output; got {w}.")
         return self.marginal(w, "projection")
@@ -149,7 +149,8 @@ class Distribution(ABC):
         return f"<Distribution: mean {mean}, std {std}, by {self.info.method} ({self.info.kind})>"
 
     def _class_probabilities(self) -> Estimate:
-        if not self.outputs.probabilities:
+        self.outputs.refuse_margins("ask for decision_probabilities()")
+        if not self.outputs.are_chances:
             return self.estimate_softmax()
         mean = self.estimate_mean()
         return _both_classes(mean) if len(self) == 1 else mean
@@ -157,7 +158,7 @@ class Distribution(ABC):
     def _decision_probabilities(self) -> Estimate:
         if len(self) > 1:
             return self.estimate_argmax()
-        return _both_classes(self[0].estimate_sf(np.array([0.5 if self.outputs.probabilities else 0.0])))
+        return _both_classes(self[0].estimate_sf(np.array([0.5 if self.outputs.are_chances else 0.0])))
 
     def _histogram(self, edges: Sequence[ArrayLike]) -> Estimate:
         if not np.iterable(edges):
@@ -179,7 +180,7 @@ class Distribution(ABC):
         return self.estimate_histogram(axes)
 
     def _pdf(self, points: ArrayLike) -> Estimate:
-        at = as_floats(points, "points")
+        at = by_name(points, self.outputs.names if len(self) > 1 else None, "points", "the outputs")
         if len(self) == 1 and (at.ndim < 2 or at.shape[-1] != 1):
             at = at[..., None]
         if at.shape[-1:] != (len(self),) or not np.isfinite(at).all():

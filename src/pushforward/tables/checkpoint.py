@@ -141,11 +141,11 @@ def _choose_file(output: Path, identity: Identity, resume: bool) -> Path:
         raise TableError(
             f"Cannot resume: {since}. Undo that, or run without --resume to start again, which keeps that file."
         )
-    for path, changed in others.items():
+    for path, difference in others.items():
         logging.getLogger("pushforward").warning(
             "%s is of an unfinished run that differs in %s. It is kept: resume that run, or delete the file.",
             path,
-            changed,
+            difference,
         )
     names = (output.name + f".{number}" * (number > 1) + SUFFIX for number in count(1))
     return next(path for path in map(output.with_name, names) if path not in others)

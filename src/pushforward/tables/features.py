@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pushforward.errors import TableError
-from pushforward.graph import ops
 from pushforward.graph.network import Network
 from pushforward.tables.cells import Labels, Notation, Row, is_empty, is_total
 from pushforward.tables.names import Names, folded, listed, suggestion
@@ -23,12 +22,14 @@ class Features:
         columns: The position of each in the table, which need not have those that are `ignored`.
         labels: The categories of those that have any, by input.
         ignored: Those that the model drops, as a pipeline does an id column. Their cells are never read.
+        whole: Those that the model rounds to integers.
     """
 
     names: tuple[str, ...]
     columns: Mapping[int, int]
     labels: Mapping[int, Labels]
     ignored: frozenset[int]
+    whole: frozenset[int] = frozenset()
 
     @property
     def numeric_columns(self) -> list[int]:
@@ -88,9 +89,7 @@ def feature_names(net: Network, spec: Spec) -> tuple[str, ...] | None:
 
 def match_features(net: Network, spec: Spec, table: Table) -> Features:
     """Match by name where there are names, else by order."""
-    source = net.nodes[0].op
-    assert isinstance(source, ops.Input)
-    names, ignored = feature_names(net, spec), source.unread
+    names, ignored = feature_names(net, spec), net.input.unread
     if names is None:
         columns = dict(enumerate(reading_columns(table.header, spec)))
         names = tuple(table.header[column].strip() for column in columns.values())
@@ -105,7 +104,7 @@ def match_features(net: Network, spec: Spec, table: Table) -> Features:
             names, ignored, table, "Rename the columns, or list them with --features A,B,..."
         )
     labels = {k: Labels(categories) for k, categories in net.categories.items()}
-    return Features(names, columns, labels, ignored)
+    return Features(names, columns, labels, ignored, net.input.whole)
 
 
 def reading_columns(header: Sequence[str], spec: Spec) -> list[int]:

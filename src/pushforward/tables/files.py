@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pushforward.errors import TableError
+from pushforward.frontends.load import model_files
 from pushforward.progress import Progress
 from pushforward.tables.atomic import check_folder, check_writable, remove_partials, replacing
 from pushforward.tables.checkpoint import Run, is_checkpoint_of, open_checkpoint
@@ -33,7 +34,7 @@ class Files:
         targets = [path for path in (self.output, self.report, *more) if path]
         if not targets:
             return
-        taken = [*_model_files(self.model), *filter(None, (self.rows, self.train, self.spec))]
+        taken = [*model_files(self.model), *filter(None, (self.rows, self.train, self.spec))]
         for target in targets:
             check_writable(target, taken)
             taken.append(target)
@@ -45,7 +46,7 @@ class Files:
 
     def identity(self, job: Job) -> Identity:
         return Identity(
-            tuple(map(digest, _model_files(self.model))),
+            tuple(map(digest, model_files(self.model))),
             digest(self.rows),
             digest(self.train) if self.train else None,
             job.question.net.input_shape,
@@ -94,17 +95,3 @@ def _write_files(answered: Answered, files: Files) -> None:
         page = render_report(answered, files.model.name, files.rows.name)
         with replacing(files.report) as file:
             file.write(page.encode())
-
-
-def _model_files(model: Path) -> list[Path]:
-    """The model, and any files in which it keeps its weights."""
-    if model.suffix.lower() != ".onnx":
-        return [model]
-    import onnx
-
-    try:
-        weights = onnx.load(model, load_external_data=False).graph.initializer
-    except Exception:
-        return [model]
-    places = {entry.value for tensor in weights for entry in tensor.external_data if entry.key == "location"}
-    return [model, *(model.parent / place for place in sorted(places))]

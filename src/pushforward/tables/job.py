@@ -156,7 +156,11 @@ class Job:
         if self.blank_model is None and any(map(math.isnan, values)):
             blank = listed(name for name, v in zip(self.features.names, values, strict=True) if math.isnan(v))
             raise TableError(f"column {blank}: blank; fill it in, or pass --train to allow for blanks")
-        return Reading(values, self.noise.std(row, values, self.notation))
+        std = self.noise.std(row, values, self.notation)
+        for k in self.features.whole:
+            if not (std[k] or math.isnan(values[k])):
+                values[k] = float(round(values[k]))
+        return Reading(values, std)
 
     def law(self, reading: Reading) -> Law:
         noise = self.noise.law(*reading.without_blanks())

@@ -5,6 +5,7 @@ from typing import Any
 
 from pushforward import methods
 from pushforward.analysis.problem import check_seed, check_tolerance
+from pushforward.graph.folding import frozen
 from pushforward.graph.network import Network
 from pushforward.tables.features import (
     feature_names,
@@ -12,6 +13,7 @@ from pushforward.tables.features import (
 )
 from pushforward.tables.job import Job, Settings
 from pushforward.tables.missing import check_blank_model
+from pushforward.tables.model_check import checked_job
 from pushforward.tables.names import listed
 from pushforward.tables.noise import match_noise
 from pushforward.tables.questions import choose_question
@@ -27,7 +29,7 @@ def prepare(net: Network, rows: Any, train: Any, settings: Settings) -> tuple[Jo
         methods.resolve(settings.method)
     check_blank_model(settings.blanks)
     spec, dialect = settings.spec, settings.dialect
-    question = choose_question(net, spec)
+    question = choose_question(frozen(net), spec)
     table = open_table(rows, dialect, feature_names(net, spec) or list(spec.columns))
     features = match_features(net, spec, table)
     noise = match_noise(spec, features, table)
@@ -41,6 +43,7 @@ def prepare(net: Network, rows: Any, train: Any, settings: Settings) -> tuple[Jo
         question,
         learn_blanks(train, net, features, settings),
     )
+    job = checked_job(job, net, table)
     _mention_surprises(job)
     return job, table
 

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from pushforward.errors import TableError
 from pushforward.frontends.load import load_for
-from pushforward.graph.folding import frozen
 from pushforward.methods.base import Method
 from pushforward.progress import Progress
 from pushforward.tables.features import reading_columns
@@ -82,7 +81,7 @@ def propagate_table(
     workers = Workers(jobs, scheduler)
     inputs = len(chosen.features or reading_columns([str(name) for name in table.columns], chosen))
     settings = Settings(chosen, method=method, tol=tol, seed=seed, budget=budget, blanks=blanks)
-    net = frozen(load_for(model, (inputs,)))
+    net = load_for(model, (inputs,))
     job, rows = prepare(net, table, train, settings)
     by_start = {}
     with Progress("rows", len(table)) as bar:

@@ -8,7 +8,6 @@ import numpy as np
 
 from pushforward.arrays import Floats
 from pushforward.errors import ModelError, TableError
-from pushforward.frontends.tracing.indexing import category_codes
 from pushforward.graph import ops
 from pushforward.graph.network import Network
 from pushforward.graph.passes import classifier_head, without_head
@@ -155,22 +154,14 @@ def _class_scores(net: Network) -> Network:
     """The logits, unless their softmax would not be what the model gives."""
     head = classifier_head(net.nodes)
     if head is None:
-        probabilities = net.outputs.probabilities or _gives_probabilities(net)
-        return replace(net, outputs=replace(net.outputs, probabilities=probabilities))
+        net.outputs.refuse_margins("pass --regression for the distribution of each score")
+        return replace(net, outputs=replace(net.outputs, probabilities=net.outputs.are_chances))
     together = head.shape[head.op.axis] if isinstance(head.op, ops.Softmax) else 1
     if together == head.size:
         return without_head(net)
     if not net.outputs.probabilities:
         raise TableError("The model ends in several separate log-softmaxes. Pass --regression.")
     return net
-
-
-def _gives_probabilities(net: Network) -> bool:
-    """Whether a model that hides its last step, as one run by its own runtime does, has normalised it."""
-    probes = np.random.default_rng(0).normal(size=(32, net.input_size)) * np.geomspace(0.1, 1e3, 32)[:, None]
-    probes[:, list(net.categories)] = [category_codes(labels)[0] for labels in net.categories.values()]
-    y = net(probes)
-    return bool(((y >= 0) & (y <= 1)).all() and (y.shape[1] == 1 or np.allclose(y.sum(1), 1, atol=1e-4)))
 
 
 def _limits(net: Network, spec: Spec) -> tuple[tuple[Limit, ...], ...]:

@@ -43,4 +43,6 @@ def read_training(source: Any, features: Features, dialect: Dialect) -> Floats:
             rows.append(np.array(own.read(row, notation)))
         except TableError as cause:
             raise TableError(f"Cannot train on {table.name}: row {number}, {cause}.") from None
-    return np.reshape(rows, (-1, len(features.names)))
+    values = np.reshape(rows, (-1, len(features.names)))
+    values[:, list(features.whole)] = values[:, list(features.whole)].round()
+    return values

@@ -15,34 +15,44 @@ from pushforward.frontends.onnx.ports import Port, column_names, find_ports, net
 from pushforward.frontends.onnx.session import Runner
 from pushforward.frontends.onnx.storage import open_model
 from pushforward.frontends.onnx.walk import Walk, trace
+from pushforward.frontends.origin import Imported
 from pushforward.frontends.runtime import Trial, checked_graph, foreign_network, named, try_out
 from pushforward.frontends.tracing.tracer import Traced, Tracer
 from pushforward.graph import ops
 from pushforward.graph.network import Network
 
 
-def read_onnx(source: Path | ModelProto, input_shape: Shape | None, example_shape: Shape | None) -> Network:
+def read_onnx(source: Path | ModelProto, input_shape: Shape | None, example_shape: Shape | None) -> Imported:
     try:
         model = open_model(source)
         outputs, classes = answer(model.graph)
         ports = find_ports(model.graph, input_shape, example_shape)
-        net = _network(model, ports, outputs)
+        y, trial = _traced_and_tried(model, ports, outputs)
+        net = _network(model, ports, outputs, y, trial)
     except PushforwardError:
         raise
     except Exception as cause:
         # A damaged file can fail anywhere in onnx, protobuf or NumPy, which share no class of error.
         raise ModelError(f"The ONNX model is not valid: {cause!r}. Export it again.") from cause
     one_each = 1 < len(outputs) == net.outputs.size
-    return named(
+    if classes and not net.outputs.probabilities:
+        # A converted classifier that gives no probabilities gives the margins of its decision function.
+        net = replace(net, outputs=replace(net.outputs, scores="margins"))
+    if whole := np.flatnonzero(
+        _by_column(ports, [not (port.is_real or port.is_text) for port in ports])
+    ).tolist():
+        first = replace(net.nodes[0], op=replace(net.input, whole=frozenset(whole)))
+        net = replace(net, nodes=(first, *net.nodes[1:]))
+    net = named(
         net,
         metadata_list(model, "feature_names") or column_names(ports),
         metadata_list(model, "output_names") or (outputs if one_each else None),
         metadata_list(model, "classes") or classes,
     )
+    return Imported(net, trial)
 
 
-def _network(model: ModelProto, ports: list[Port], outputs: list[str]) -> Network:
-    y, trial = _traced_and_tried(model, ports, outputs)
+def _network(model: ModelProto, ports: list[Port], outputs: list[str], y: Traced, trial: Trial) -> Network:
     net = checked_graph(y, trial)
     if isinstance(net, Network):
         return net

@@ -23,6 +23,14 @@ from pushforward.frontends.tracing.tracer import NoRuleError, Traced, Tracer, ch
 
 _DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
 _ROW_BY_ROW = ("Add", "Sub", "Mul", "Div", "Max", "Min", "Where", "Concat")
+_RANDOM = (
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+    "Bernoulli",
+    "Multinomial",
+)
 # Shapes, axes and pads are short; inference need not be shown the weights.
 _LONGEST_SETTING = 64
 
@@ -74,6 +82,11 @@ class Walk:
             node = helper.make_node("Cast", node.input[:1], node.output, to=self.types[node.input[1]])
             del inputs[1]
         shapes = self._infer(node, inputs)
+        if node.op_type in _RANDOM:
+            self.values[node.output[0]] = self.tracer.random(shapes[0] or ())
+            if shapes[0] is None:
+                self.shapeless.add(node.output[0])
+            return
         if not found_in(inputs, Traced):
             self._keep(node, self._run(node, inputs))
             return

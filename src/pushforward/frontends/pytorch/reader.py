@@ -2,10 +2,10 @@
 
 import contextlib
 import io
-import itertools
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -14,9 +14,17 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from pushforward.arrays import Shape
 from pushforward.errors import ModelError
+from pushforward.frontends.origin import Imported
+from pushforward.frontends.pytorch.running import (
+    ModuleRunner,
+    as_input,
+    evaluating,
+    own_tensors,
+    switches_itself,
+)
 from pushforward.frontends.pytorch.walk import trace
+from pushforward.frontends.pytorch.watch import Watch
 from pushforward.frontends.runtime import InBatches, Run, Trial, checked_graph, foreign_network, try_out
-from pushforward.frontends.tracing.constants import found_in
 from pushforward.frontends.tracing.tracer import MAX_INPUTS, NoRuleError, Traced, check_size
 from pushforward.graph.network import Network
 from pushforward.graph.passes import classifier_head, ends_in_probabilities, prune
@@ -24,17 +32,28 @@ from pushforward.graph.passes import classifier_head, ends_in_probabilities, pru
 
 def read_torch(
     source: nn.Module | ExportedProgram, input_shape: Shape | None, example_shape: Shape | None
-) -> Network:
+) -> Imported:
     module = _Program(source) if isinstance(source, ExportedProgram) else source
     _check_parameters(module)
-    run: Run = _Runner(module)
+    run: Run = ModuleRunner(module)
     if isinstance(module, _Program) and module.batch is not None:
         # Its kernels check nothing, and another batch than the exported one can corrupt memory.
         run = InBatches(run, module.batch)
     trial = _first_trial(run, _likely_shapes(module, input_shape, example_shape))
-    y = _traced(module, trial.x[:1])
-    net = (y,) if isinstance(y, str) else checked_graph(y, trial, live=True)
-    return net if isinstance(net, Network) else _foreign(trial, net, None if isinstance(y, str) else y)
+    # A graph refers to the weights as they are outside evaluation, so it may not survive the module's own switch.
+    for flags_only in (False, True) if switches_itself(module) else (False,):
+        y = _traced(module, trial.x[:1], flags_only)
+        net = (y,) if isinstance(y, str) else checked_graph(y, trial, live=True)
+        if isinstance(net, Network):
+            break
+    traced = None if isinstance(y, str) else y
+    if not isinstance(net, Network):
+        return Imported(_foreign(trial, net, traced), trial)
+    assert traced is not None
+    if isinstance(module, _Program):
+        return Imported(net, trial)
+    watch = Watch(module, traced.tracer.copied, partial(read_torch, source, net.input_shape, None))
+    return Imported(net, trial, watch)
 
 
 def _foreign(trial: Trial, unsupported: tuple[str, ...], y: Traced | None) -> Network:
@@ -42,24 +61,6 @@ def _foreign(trial: Trial, unsupported: tuple[str, ...], y: Traced | None) -> Ne
     net = foreign_network(trial, unsupported, y, may_hide_head=not nodes or bool(classifier_head(nodes)))
     probabilities = net.outputs.probabilities or (bool(nodes) and ends_in_probabilities(nodes))
     return replace(net, outputs=replace(net.outputs, probabilities=probabilities), live=True)
-
-
-@dataclass(frozen=True)
-class _Runner:
-    """The module as a function of rows, in evaluation mode."""
-
-    module: nn.Module
-
-    def __call__(self, x: Tensor) -> Tensor:
-        try:
-            with torch.no_grad(), _evaluating(self.module):
-                outputs = found_in(self.module(_as_input(x, self.module)), Tensor)
-            return torch.hstack([y.reshape(len(x), -1) for y in outputs if y.is_floating_point()]).cpu()
-        except Exception as cause:
-            raise ModelError(
-                f"The module fails on a batch of shape {tuple(x.shape)}: {cause}. It must map one tensor to "
-                "real numbers. Pass input_shape=..., the shape of one row without the batch axis."
-            ) from cause
 
 
 class _Program(nn.Module):
@@ -98,41 +99,14 @@ class _Program(nn.Module):
         return [outputs[k] for k in self.answers]
 
 
-def _own_tensors(module: nn.Module) -> dict[str, Tensor]:
-    return dict(
-        itertools.chain(
-            module.named_parameters(remove_duplicate=False), module.named_buffers(remove_duplicate=False)
-        )
-    )
-
-
 def _check_parameters(module: nn.Module) -> None:
-    for name, tensor in _own_tensors(module).items():
+    for name, tensor in own_tensors(module).items():
         if nn.parameter.is_lazy(tensor) or tensor.is_meta:
             raise ModelError(f"The module's {name!r} has no values yet. Load or train its weights first.")
         if tensor.isnan().any():
             raise ModelError(
                 f"The weights {name!r} hold NaN. Training may have diverged; train the model again."
             )
-
-
-def _as_input(x: Tensor, module: nn.Module) -> Tensor:
-    """A copy of x, which the module may overwrite, with the dtype and device of its weights."""
-    tensors = itertools.chain(module.parameters(), module.buffers())
-    return x.detach().to(next((t for t in tensors if t.is_floating_point()), torch.empty(0)), copy=True)
-
-
-@contextlib.contextmanager
-def _evaluating(module: nn.Module) -> Iterator[None]:
-    """Evaluation mode, set directly because an overridden `train` may change weights."""
-    training = [part for part in module.modules() if getattr(part, "training", False)]
-    for part in training:
-        part.training = False
-    try:
-        yield
-    finally:
-        for part in training:
-            part.training = True
 
 
 def _likely_shapes(module: nn.Module, input_shape: Shape | None, example_shape: Shape | None) -> list[Shape]:
@@ -159,11 +133,11 @@ def _first_trial(run: Run, shapes: list[Shape]) -> Trial:
     return try_out(run, shapes[-1], {})
 
 
-def _traced(module: nn.Module, row: Tensor) -> Traced | str:
+def _traced(module: nn.Module, row: Tensor, flags_only: bool) -> Traced | str:
     """The module's traced output, or why there is none."""
     try:
-        with _evaluating(module), _quiet(), torch.inference_mode(False):
-            program = torch.export.export(module, (_as_input(row, module),), strict=False)
+        with evaluating(module, flags_only), _quiet(), torch.inference_mode(False):
+            program = torch.export.export(module, (as_input(row, module),), strict=False)
             # With an empty table this only replaces in-place ops and writes through views.
             program = program.run_decompositions({})
     except Exception as cause:
@@ -172,7 +146,7 @@ def _traced(module: nn.Module, row: Tensor) -> Traced | str:
         first_line = str(cause).strip().partition("\n")[0]
         return f"a module that torch.export cannot trace ({first_line:.200})"
     try:
-        y = trace(program, _own_tensors(module), tuple(row.shape[1:]))
+        y = trace(program, own_tensors(module), tuple(row.shape[1:]))
     except NoRuleError as reason:
         return str(reason)
     return y or "a module whose traced output does not depend on its input"

@@ -46,6 +46,11 @@ LIKES = {
     "new_empty",
 }
 
+RANDOM = {
+    *("rand", "rand_like", "randn", "randn_like", "randint", "randint_like", "randperm", "random"),
+    *("normal", "normal_functional", "uniform", "bernoulli", "multinomial", "poisson", "exponential"),
+}
+
 # Other names for ops that have a rule.
 ALIASES = {
     "subtract": "sub",
@@ -167,7 +172,11 @@ def _stack(xs: Sequence[Value], dim: int = 0) -> Traced:
 
 
 def _where(condition: Value, a: Operand, b: Operand) -> Traced:
-    return indexing.choose(condition if isinstance(condition, Traced) else present(condition).cpu(), a, b)
+    if isinstance(condition, Traced):
+        return indexing.choose(condition, a, b)
+    y = indexing.choose(present(condition).cpu(), a, b)
+    y.tracer.note_copies(condition)
+    return y
 
 
 def _divide(a: Operand, b: Operand, rounding_mode: str | None = None) -> Traced:

@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from pushforward.arrays import Shape
-from pushforward.frontends.pytorch.rules import ALIASES, LIKES, MOVES, RESHAPES, RULES, SCATTERS
+from pushforward.frontends.pytorch.rules import ALIASES, LIKES, MOVES, RANDOM, RESHAPES, RULES, SCATTERS
 from pushforward.frontends.tracing.constants import derive, follow, found_in, present
 from pushforward.frontends.tracing.indexing import flatten_and_join, rearrange
 from pushforward.frontends.tracing.tracer import NoRuleError, Traced, Tracer
@@ -27,7 +27,9 @@ def trace(program: ExportedProgram, own_tensors: Mapping[str, Tensor], shape: Sh
             spec = specs[node.name]
             is_row = spec.kind == InputKind.USER_INPUT
             values[node] = (
-                tracer.input.reshape((1, *shape)) if is_row else _weight(program, own_tensors, spec.target)
+                tracer.input.reshape((1, *shape))
+                if is_row
+                else _weight(tracer, program, own_tensors, spec.target)
             )
         elif node.users and node.op == "call_function":
             values[node] = _visit(tracer, node, *fx.node.map_arg((node.args, node.kwargs), values.get))
@@ -37,11 +39,15 @@ def trace(program: ExportedProgram, own_tensors: Mapping[str, Tensor], shape: Sh
     return flatten_and_join(outputs) if found_in(outputs, Traced) else None
 
 
-def _weight(program: ExportedProgram, own_tensors: Mapping[str, Tensor], target: Any) -> Any:
+def _weight(tracer: Tracer, program: ExportedProgram, own_tensors: Mapping[str, Tensor], target: Any) -> Any:
     if target in own_tensors:
         return follow(own_tensors[target])
     value = program.constants.get(target)
-    return follow(value) if isinstance(value, Tensor) and value.requires_grad else value
+    if isinstance(value, Tensor):
+        if value.requires_grad:
+            return follow(value)
+        tracer.note_copies(follow(value))
+    return value
 
 
 def _visit(tracer: Tracer, node: fx.Node, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
@@ -51,6 +57,8 @@ def _visit(tracer: Tracer, node: fx.Node, arguments: Sequence[Any], options: Map
     is_aten = full_name.startswith("aten.")
     name = full_name.split(".")[1] if is_aten else getattr(node.target, "__name__", full_name)
     tracer.kind, tracer.name = name, node.name
+    if is_aten and name in RANDOM:
+        return tracer.random(_static_shape(tracer, node.meta["val"]))
     sources = found_in([arguments, options], Traced)
     if is_aten and name in LIKES and isinstance(arguments[0], Traced) and isinstance(node.args[0], fx.Node):
         arguments, sources = [_zeros_like(node.args[0].meta["val"]), *arguments[1:]], sources[1:]
@@ -83,6 +91,7 @@ def _apply(name: str, full_name: str, arguments: Sequence[Any], options: dict[st
         count = 2 if name in SCATTERS else 1
         if found_in([arguments[count:], options], Traced):
             raise NoRuleError("at uncertain positions")
+        found_in(arguments[:count], Traced)[0].tracer.note_copies(arguments[count:])
         settings = fx.node.map_aggregate(present(arguments[count:]), _on_cpu)
         return rearrange(
             lambda *xs: found_in(_call(full_name, [*xs, *settings], options), Tensor), *arguments[:count]

@@ -15,7 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
 from pushforward.errors import ModelError
+from pushforward.frontends.origin import Imported
 from pushforward.frontends.runtime import (
+    COMPLEX_OUTPUT,
     Categories,
     checked_graph,
     decoded,
@@ -32,7 +34,7 @@ from pushforward.frontends.tracing.tracer import Traced, Tracer
 from pushforward.graph.network import Network
 
 
-def read_estimator(estimator: Any) -> Network:
+def read_estimator(estimator: Any) -> Imported:
     name = type(estimator).__name__
     try:
         check_is_fitted(estimator)
@@ -55,21 +57,18 @@ def read_estimator(estimator: Any) -> Network:
         )
     features, tracer = getattr(first, "feature_names_in_", None), Tracer((first.n_features_in_,))
     y = visit(_RULES, estimator, name, tracer.input)
-    # A copy, so that fitting the estimator again does not change a network that calls it.
-    run = _Runner(
-        deepcopy(estimator) if tracer.unsupported(y) else estimator, method, features, tracer.categories
-    )
+    # A copy, so that fitting the estimator again does not change the network.
+    run = _Runner(deepcopy(estimator), method, features, tracer.categories)
     trial = try_out(run, tracer.input.shape, tracer.categories)
     net = checked_graph(y, trial)
     if not isinstance(net, Network):
         net = foreign_network(trial, net, y, may_hide_head=classifies)
         net = replace(net, outputs=replace(net.outputs, probabilities=classifies))
-    if not classifies:
-        return named(net, features)
-    labels = np.asarray(estimator.classes_).tolist()
+    labels = np.asarray(estimator.classes_).tolist() if classifies else None
     # The outputs of a multi-label classifier are separate probabilities, not classes that compete.
-    is_multi_label = run.call("predict", trial.x).size > len(trial.x)
-    return named(net, features, outputs=labels) if is_multi_label else named(net, features, classes=labels)
+    is_multi_label = classifies and run.call("predict", trial.x).size > len(trial.x)
+    net = named(net, features, outputs=labels) if is_multi_label else named(net, features, classes=labels)
+    return Imported(net, trial, flags_blanks=tracer.flags_blanks)
 
 
 @dataclass(frozen=True)
@@ -82,14 +81,22 @@ class _Runner:
     categories: Categories
 
     def __call__(self, x: Tensor) -> Tensor:
-        return torch.tensor(self.call(self.method, x).reshape(len(x), -1))
+        y = self.call(self.method, x)
+        if np.iscomplexobj(y):
+            raise ModelError(COMPLEX_OUTPUT)
+        return torch.tensor(y.reshape(len(x), -1), dtype=None if y.dtype.kind == "f" else torch.float64)
 
     def call(self, method: str, x: Tensor) -> np.ndarray:
-        rows = x.detach().cpu().double().numpy()
-        table = pd.DataFrame(rows)
-        for column, labels in self.categories.items():
-            table[column] = decoded(rows[:, column], labels)
-        given = table.to_numpy() if self.features is None else table.set_axis(self.features, axis=1)
+        # A copy, since a step may work in place.
+        given = x.detach().cpu().numpy().astype(np.float64)
+        if self.categories or self.features is not None:
+            # One block for each column, as from read_csv: pandas shows a single block only read-only.
+            table = pd.DataFrame(dict(enumerate(given.T)), copy=False)
+            for column, labels in self.categories.items():
+                table[column] = decoded(given[:, column], labels)
+            given = (
+                table.to_numpy(copy=True) if self.features is None else table.set_axis(self.features, axis=1)
+            )
         try:
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
                 return np.asarray(getattr(self.estimator, method)(given))

@@ -45,8 +45,9 @@ def columns(x: Traced, positions: Any) -> Traced:
 
 def inverse(step: Any, y: Traced) -> Traced:
     """y with a transformation of the target undone."""
-    if _kind(step) == "FunctionTransformer" and step.inverse_func in _INVERSE_TARGETS:
-        return _INVERSE_TARGETS[step.inverse_func](y)
+    for function, rule in _INVERSE_TARGETS.items():
+        if _kind(step) == "FunctionTransformer" and step.inverse_func is function:
+            return rule(y)
     if _kind(step) not in _SCALERS:
         description = y.tracer.describe(f"with a target transformed by {type(step).__name__}")
         return y.tracer.missing(description, y.shape, [y])
@@ -91,8 +92,19 @@ def _impute(imputer: Any, x: Traced) -> Traced:
     """Known values pass through, columns that were blank in training are dropped, and indicators are zero."""
     if not (isinstance(imputer.missing_values, str) or pd.isna(imputer.missing_values)):
         raise NoRuleError(f"that replaces the value {imputer.missing_values}")
+    x.tracer.flags_blanks |= imputer.add_indicator
+    if imputer.keep_empty_features:
+        flags = len(imputer.indicator_.features_) if imputer.add_indicator else 0
+        return columns(x, [*range(x.size), *[-1] * flags])
     names = list(getattr(imputer, "feature_names_in_", [f"x{k}" for k in range(x.size)]))
     return columns(x, [names.index(n) if n in names else -1 for n in imputer.get_feature_names_out(names)])
+
+
+def _indicate(indicator: Any, x: Traced) -> Traced:
+    if not pd.isna(indicator.missing_values):
+        raise NoRuleError(f"of the value {indicator.missing_values}")
+    x.tracer.flags_blanks = True
+    return columns(x, [-1] * len(indicator.features_))
 
 
 def _labels(categories: np.ndarray) -> list[Any]:
@@ -102,6 +114,7 @@ def _labels(categories: np.ndarray) -> list[Any]:
 def _encoded(encoder: Any, x: Traced, column: int, outputs: slice) -> Traced:
     """One column's code, looked up in the table that the encoder itself gives for the labels."""
     labels = _labels(encoder.categories_[column])
+    x.tracer.flags_blanks |= len(labels) < len(encoder.categories_[column])
     rows = pd.DataFrame({k: np.repeat(each[:1], len(labels)) for k, each in enumerate(encoder.categories_)})
     rows[column] = np.array(labels, dtype=encoder.categories_[column].dtype)
     names = getattr(encoder, "feature_names_in_", None)
@@ -185,6 +198,7 @@ RULES: dict[str, Callable[..., Traced]] = {
     **dict.fromkeys(_IMPUTERS, _impute),
     **dict.fromkeys(("PCA", "IncrementalPCA", "TruncatedSVD"), _project),
     **dict.fromkeys(_SELECTORS, lambda step, x: columns(x, step.get_support(indices=True))),
+    "MissingIndicator": _indicate,
     "OneHotEncoder": _one_hot,
     **dict.fromkeys(("OrdinalEncoder", "TargetEncoder"), _evenly_encoded),
     "FunctionTransformer": _function,

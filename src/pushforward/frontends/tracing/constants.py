@@ -1,6 +1,6 @@
 """Tensors that do not depend on the input: fixed ones, and live ones that follow a module's parameters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -55,6 +55,17 @@ def present(nested: Any) -> Any:
     if isinstance(nested, dict):
         return {key: present(item) for key, item in nested.items()}
     return nested() if isinstance(nested, Live) else nested
+
+
+def with_detached(nested: Any, tensors: Sequence[Tensor]) -> Any:
+    """Nested arguments whose live weights pass no gradient to these tensors."""
+    if isinstance(nested, list | tuple):
+        return [with_detached(item, tensors) for item in nested]
+    if isinstance(nested, dict):
+        return {key: with_detached(item, tensors) for key, item in nested.items()}
+    if isinstance(nested, Live):
+        return Live(nested.function, with_detached(nested.arguments, tensors))
+    return Live(torch.detach, (nested,)) if any(nested is tensor for tensor in tensors) else nested
 
 
 def found_in(nested: Any, kind: type) -> list[Any]:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from pushforward.arrays import Shape
 from pushforward.errors import ModelError
-from pushforward.frontends.tracing.constants import Constant
+from pushforward.frontends.tracing.constants import Constant, Live, found_in
 from pushforward.graph import ops
 from pushforward.graph.builder import GraphBuilder
 from pushforward.graph.folding import fold
@@ -41,6 +41,7 @@ class Missing(ops.Op):
 
     description: str
     function: Callable[..., Tensor] | None = None
+    random: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +108,8 @@ class Tracer:
     Attributes:
         kind, name: The source's op and node that the reader has reached; new nodes are named after them.
         categories: The labels of the inputs that were found to be categorical.
+        copied: The live weights of which the graph holds only a copy, each with that copy.
+        flags_blanks: Whether the model is told which of its inputs were blank.
     """
 
     def __init__(self, input_shape: Shape) -> None:
@@ -116,6 +119,8 @@ class Tracer:
         self.input = Traced(self, 0, input_shape)
         self.kind = self.name = ""
         self.categories: dict[int, tuple[Any, ...]] = {}
+        self.copied: list[tuple[Live, Tensor]] = []
+        self.flags_blanks = False
         self._placed: dict[tuple[Traced, Shape], int] = {}
 
     def add(self, op: ops.Op, *inputs: int) -> int:
@@ -148,6 +153,10 @@ class Tracer:
             return replace(first, position=self.add(op, *(x.position for x in xs)))
         return self.apply(op, *xs)
 
+    def note_copies(self, nested: Any) -> None:
+        """Record that the graph is about to be shaped by the present values of these arguments."""
+        self.copied += [(live, live().detach().to("cpu", copy=True)) for live in found_in(nested, Live)]
+
     def describe(self, detail: str = "") -> str:
         return " ".join(filter(None, [self.kind, detail, f"(node {self.name!r})"]))
 
@@ -157,6 +166,16 @@ class Tracer:
         inputs = tuple(self.place(x) if x.position == 0 and x.size else x.position for x in sources)
         self.nodes.append(Node(self.name, Missing(description), inputs, trimmed(shape)))
         return Traced(self, len(self.nodes) - 1, tuple(shape))
+
+    def random(self, shape: Sequence[int]) -> Traced:
+        """A stand-in for what the present op draws."""
+        self.nodes.append(Node(self.name, Missing(self.describe(), random=True), (0,), trimmed(shape)))
+        return Traced(self, len(self.nodes) - 1, tuple(shape))
+
+    def randomness(self, y: Traced) -> list[str]:
+        """Every draw that y depends on."""
+        used = (node.op for node in prune(self.nodes, y.position))
+        return [op.description for op in used if isinstance(op, Missing) and op.random]
 
     def unsupported(self, y: Traced) -> tuple[str, ...]:
         """Every op that we lack and that y depends on."""
