@@ -79,7 +79,7 @@ class Trial:
         trial = cls(run, x, InBatches(run, 1)(x))
         if trial.y.shape[1] == 0:
             raise ModelError("The model gives an empty output. Check its input shape.")
-        return trial._repeated()
+        return trial
 
     def together(self, x: Tensor) -> "Trial":
         """The same model on other rows, in one call."""
@@ -94,21 +94,20 @@ class Trial:
         if not taken:
             return None
         rows, outputs = zip(*taken, strict=True)
-        return Trial(self.run, torch.cat(rows), torch.cat(outputs), self._typical)._repeated()
+        return Trial(self.run, torch.cat(rows), torch.cat(outputs), self._typical).repeated()
 
     def after(self, prepare: Run) -> "Trial":
         """A trial of the model that takes its rows from `prepare`."""
         return Trial.of(_Prepared(self.run, prepare), self.x)
 
-    def matches(self, y: Tensor, noise: Tensor | float = 0.0) -> bool:
+    def matches(self, y: Tensor, noise: float = 0.0) -> bool:
         """Whether y is the model's output up to `noise` and round-off, wherever that output is finite."""
         relative = max(torch.finfo(self.y.dtype).eps ** 0.5, 1e-5)
         return self._within(y, relative, noise + relative * self.scale / 100)
 
     def is_repeated_by(self, y: Tensor) -> bool:
         """Whether y is the model's output but for the last digits, so that even faint noise shows."""
-        finite = self.y.double().nan_to_num(0, 0, 0)
-        spread = (finite.amax(0) - finite.amin(0)) * _SHARE_OF_RANGE
+        spread = np.ptp(self._finite, axis=0) * _SHARE_OF_RANGE
         return self._within(y, _LAST_DIGITS * torch.finfo(self.y.dtype).eps, spread)
 
     def agrees_closely(self, net: Network) -> bool:
@@ -120,7 +119,9 @@ class Trial:
         with torch.no_grad():
             y = net.forward(self.x)
             # Where sums cancel, the model's own round-off is large; ours in float32 measures it.
-            return self.matches(y) or self.matches(y, 30 * (net.forward(self.x.float()) - y).abs().max())
+            return self.matches(y) or self.matches(
+                y, 30 * float((net.forward(self.x.float()) - y).abs().max())
+            )
 
     def takes_batches(self) -> bool:
         """Whether a row's output is the same in a batch, whatever its neighbours are."""
@@ -141,21 +142,27 @@ class Trial:
     def gives_probabilities(self) -> bool:
         return self.y.shape[1] > 1 and are_probabilities(self.y.double().numpy())
 
-    def _repeated(self) -> "Trial":
+    def repeated(self) -> "Trial":
+        """Itself, once the model has given the same outputs again."""
         if not self.is_repeated_by(InBatches(self.run, 1)(self.x)):
             raise ModelError(f"The model gives different outputs for the same input. {RANDOM}")
         return self
 
     @cached_property
-    def _typical(self) -> float:
-        return float(self.y.nan_to_num(0, 0, 0).abs().median())
+    def _finite(self) -> Floats:
+        y = self.y.double().numpy()
+        return np.where(np.isfinite(y), y, 0)
 
-    def _within(self, y: Tensor, relative: float, absolute: Tensor | float) -> bool:
+    @cached_property
+    def _typical(self) -> float:
+        return float(np.median(abs(self._finite)))
+
+    def _within(self, y: Tensor, relative: float, absolute: Floats | float) -> bool:
         if y.shape != self.y.shape:
             return False
-        finite, expected = self.y.isfinite(), self.y.double()
-        allowed = relative * expected.where(finite, 0).abs().amax(1, keepdim=True) + absolute + 1e-30
-        return bool((((y - expected).abs() <= allowed) | ~finite).all())
+        allowed = relative * abs(self._finite).max(axis=1, keepdims=True) + absolute + 1e-30
+        close = abs(y.double().numpy() - self._finite) <= allowed
+        return bool(close.all() or (close | ~self.y.isfinite().numpy()).all())
 
 
 def are_probabilities(y: Floats) -> bool:
@@ -207,6 +214,7 @@ def foreign_network(
     trial: Trial, unsupported: tuple[str, ...], y: Traced | None, may_hide_head: bool = False
 ) -> Network:
     """The network that hands every row to the model's own runtime. y is the model as far as it was traced."""
+    trial.repeated()
     categories = y.tracer.categories if y else {}
     unread = y.tracer.unread(y) if y and DISAGREEMENT not in unsupported else frozenset()
     probabilities, size = trial.gives_probabilities(), trial.y.shape[1]
