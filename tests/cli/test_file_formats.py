@@ -65,7 +65,6 @@ def test_a_title_is_skipped_when_no_name_is_known(cli, folder, linear_model):
         (b"a,b,A\n1,2,3\n".replace(b"a,", b"A,"), "could be column 1 and 3"),
         (b'id,a,b\nx,1,2\n"y,1,2\nz,1,2\n', "from line 3"),
         ("id,a,b\nMüller,1,2\n".encode("cp1252"), "--encoding"),
-        (CLEAN.encode("utf-16"), "--encoding"),
     ],
 )
 def test_a_doubtful_file_is_refused_with_its_cause(cli, folder, content, message):

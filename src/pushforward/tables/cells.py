@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pushforward.errors import TableError
-from pushforward.tables.names import folded, listed
+from pushforward.tables.names import folded, listed, quoted
 
 Row: TypeAlias = Sequence[Any]
 
@@ -41,7 +41,8 @@ _OTHER_MARK = {".": ",", ",": "."}
 _MARK_NAMES = {".": "point", ",": "comma"}
 
 _PLAIN = {
-    mark: re.compile(rf"[+-]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][+-]?\d+)?", re.ASCII) for mark in _OTHER_MARK
+    mark: re.compile(rf"[+-]?(\d++([{mark}]\d*+)?|[{mark}]\d++)([eE][+-]?\d++)?", re.ASCII)
+    for mark in _OTHER_MARK
 }
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other}'\u2019\s])\d{{3}}(\1\d{{3}})*([{mark}]\d*)?")
@@ -50,9 +51,12 @@ _GROUPED = {
 # A thousand and some, or one and a bit.
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _CENSORED = re.compile(r"(?:(?P<below><=?|=<|[≤≦⩽])|>=?|=>|[≥≧⩾])\s*+(?P<limit>.+)")
+_PLUS_MINUS = re.compile(r"±|\+\s?/\s?[-\u2212]|\+[-\u2212]")
+_WITH_UNIT = re.compile(r"[+-]?[\d.,]++\s*+[^\d\s.,(+-]\D{0,12}\d?|[$€£¥]\s*+[+-]?[\d.,]++")
 _TOTAL = re.compile(
-    r"\s*((grand|sub)[ -]?)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|итого|合計|合计)\s*:?\s*",
-    re.IGNORECASE,
+    r"((grand|sub|overall)[ -]?)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|итого|合計|合计)"
+    r"([.*]|\s*+[:(\[\uff08].*|[\s,;/\u2013\u2014-]++(n\s*+=|(of|for|all|across)\b|\d++\s++[^\W\d]).*)?",
+    re.IGNORECASE | re.DOTALL,
 )
 # This many cells that show the decimal mark settle it.
 _ENOUGH_EVIDENCE = 1000
@@ -79,6 +83,28 @@ class Censored(float):
         return Censored, (self.low, self.high)
 
 
+class Measured(float):
+    """A reading from a cell such as "12.3 ± 0.2". `spread` is the text of its uncertainty."""
+
+    spread = ""
+
+
+class Covered(str):
+    """The empty place under a merged cell that begins further left."""
+
+
+@dataclass(frozen=True)
+class Formatted:
+    """A number or a date under a spreadsheet's `number_format`. `code` is its text if it is one such as 007."""
+
+    value: Any
+    number_format: str
+    code: str | None = None
+
+    def __str__(self) -> str:
+        return self.code or str(self.value)
+
+
 @dataclass(frozen=True)
 class Notation:
     """How a table writes numbers.
@@ -103,17 +129,23 @@ class Notation:
             return math.nan
         if isinstance(cell, Real | Decimal | np.bool_):
             return float(cell)
-        raise TableError(f"{str(cell)!r} is not a number")
+        if isinstance(cell, Formatted):
+            return self.number(cell.value)
+        raise TableError(f"{quoted(str(cell))} is not a number")
 
     def amount(self, cell: Any) -> tuple[float, bool]:
         """The cell's value, and whether it is a percentage, which comes back as a fraction."""
+        if type(cell) is str and (sign := _PLUS_MINUS.match(cell)):
+            cell = cell[sign.end() :]
         per_cent = isinstance(cell, str) and cell.rstrip().endswith("%")
         value = self.number(cell.rstrip()[:-1] if per_cent else cell)
-        if isinstance(value, Censored):
-            raise TableError(f"{cell!r} is only a limit; write the uncertainty itself")
+        if isinstance(value, Censored | Measured):
+            raise TableError(f"{quoted(cell)} is not one number; write the uncertainty itself")
         return (value / 100, True) if per_cent else (value, isinstance(cell, Percentage))
 
     def _from_text(self, cell: str) -> float:
+        if isinstance(cell, Covered):
+            raise TableError("the cell is merged with the one on its left; unmerge them, and fill in each")
         text = _tidy(cell)
         if text in _BLANKS:
             return math.nan
@@ -122,8 +154,12 @@ class Notation:
         if censored := _CENSORED.fullmatch(text):
             limit = self._from_digits(censored["limit"], cell)
             if math.isinf(limit):
-                raise TableError(f"{cell!r} is not finite")
+                raise TableError(f"{quoted(cell)} is not finite")
             return Censored(high=limit) if censored["below"] else Censored(low=limit)
+        if len(parts := _parts(text)) == 2 and not is_blank(parts[1]):
+            reading = Measured(self._from_digits(parts[0], cell))
+            reading.spread = parts[1]
+            return reading
         return self._from_digits(text, cell)
 
     def _from_digits(self, text: str, cell: str) -> float:
@@ -133,20 +169,32 @@ class Notation:
             return value
         if doubtful:
             raise TableError(
-                f"{cell!r} is ambiguous; if its {_MARK_NAMES[_OTHER_MARK[self.mark]]} groups thousands, "
+                f"{quoted(cell)} is ambiguous; if its {_MARK_NAMES[_OTHER_MARK[self.mark]]} groups thousands, "
                 f"pass --decimal '{self.mark}'"
             )
         if text.startswith("="):
             raise TableError(
-                f"the formula {cell!r} has no saved value; open the file in a spreadsheet and save it"
+                f"the formula {quoted(cell)} has no saved value; open the file in a spreadsheet and save it"
             )
-        other = _read(text, _OTHER_MARK[self.mark]) is not None
-        raise TableError(f"{cell!r} is not a number" + f" with a decimal {_MARK_NAMES[self.mark]}" * other)
+        if _read(text, _OTHER_MARK[self.mark]) is not None:
+            raise TableError(f"{quoted(cell)} is not a number with a decimal {_MARK_NAMES[self.mark]}")
+        remedy = "; write the number alone, in the model's unit, and put any unit in a row under the header"
+        raise TableError(f"{quoted(cell)} is not a number" + remedy * bool(_WITH_UNIT.fullmatch(text)))
 
 
 def is_number(text: str) -> bool:
     """Whether the text is a number in either notation."""
     return any(_read(_tidy(text), mark) is not None for mark in _OTHER_MARK)
+
+
+def holds_a_number(cell: Any) -> bool:
+    """Whether the cell is a number or a date, alone, as a limit or with an uncertainty."""
+    return any(map(is_number, _bare_numbers(cell))) if isinstance(cell, str) else cell is not None
+
+
+def has_spread(cell: Any) -> bool:
+    """Whether the cell looks like "12.3 ± 0.2"."""
+    return isinstance(cell, str) and _PLUS_MINUS.search(cell) is not None and holds_a_number(cell)
 
 
 def is_empty(cell: Any) -> bool:
@@ -160,7 +208,7 @@ def is_blank(text: str) -> bool:
 
 def is_total(cell: Any) -> bool:
     """Whether the cell labels a row that sums others."""
-    return isinstance(cell, str) and _TOTAL.fullmatch(cell) is not None
+    return isinstance(cell, str) and _TOTAL.fullmatch(cell.strip()) is not None
 
 
 def infer_notation(cells: Iterable[tuple[int, Any]], commas_are_usual: bool) -> Notation:
@@ -173,10 +221,14 @@ def infer_notation(cells: Iterable[tuple[int, Any]], commas_are_usual: bool) -> 
     grouping: set[str] = set()
     doubt: tuple[int, str] | None = None
     presumed = 0
-    for row, cell in cells:
-        if not isinstance(cell, str) or ("." not in cell and "," not in cell):
-            continue
-        text = _tidy(cell).removesuffix("%").lstrip("<=>≤≦⩽≥≧⩾").strip()
+    texts = (
+        (row, cell, text)
+        for row, cell in cells
+        if isinstance(cell, str) and ("." in cell or "," in cell)
+        for text in _bare_numbers(cell)
+        if "." in text or "," in text
+    )
+    for row, cell, text in texts:
         marks = [mark for mark in _OTHER_MARK if _read(text, mark) is not None]
         if len(marks) == 2 and "," not in text and not commas_are_usual:
             presumed += 1
@@ -192,7 +244,7 @@ def infer_notation(cells: Iterable[tuple[int, Any]], commas_are_usual: bool) -> 
         votes["."] += presumed
     if doubt and not votes.total():
         raise TableError(
-            f"Row {doubt[0]} has {doubt[1]!r}, and no other number shows whether that mark is a decimal mark "
+            f"Row {doubt[0]} has {quoted(doubt[1])}, and no other number shows whether that mark is a decimal mark "
             "or groups thousands. Give the decimal mark: --decimal '.' or --decimal ','."
         )
     mark = "," if votes[","] > votes["."] else "."
@@ -215,17 +267,29 @@ class Labels:
             value = notation.number(cell)
             if (math.isnan(value) and not isinstance(value, Censored)) or value in self._labels:
                 return value
+        elif isinstance(cell, Covered):
+            return notation.number(cell)
         elif cell is None or (isinstance(cell, float) and math.isnan(cell)):
             return math.nan
         elif (code := self._exact.get(str(cell), self._loose.get(folded(cell)))) is not None:
             return code
         elif is_blank(str(cell)):
             return math.nan
-        raise TableError(f"{str(cell)!r} is not one of the model's categories, {listed(self._labels)}")
+        raise TableError(f"{quoted(str(cell))} is not one of the model's categories, {listed(self._labels)}")
 
 
 def _tidy(text: str) -> str:
     return text.strip().lower().replace("\N{MINUS SIGN}", "-")
+
+
+def _parts(text: str) -> list[str]:
+    """The two sides of a ±, or the text alone."""
+    parts = _PLUS_MINUS.split(text[1:-1] if text.startswith("(") and text.endswith(")") else text, maxsplit=1)
+    return [part.strip() for part in parts] if len(parts) == 2 else [text]
+
+
+def _bare_numbers(cell: str) -> list[str]:
+    return [part.removesuffix("%").lstrip("<=>≤≦⩽≥≧⩾").strip() for part in _parts(_tidy(cell))]
 
 
 def _read(text: str, mark: str) -> float | None:

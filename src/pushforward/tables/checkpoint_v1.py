@@ -27,10 +27,12 @@ def identity(inputs: Mapping[str, str]) -> dict[str, Any]:
 
 def check_read_alike(job: Job, table: Table) -> None:
     """Refuse answers to a table that was misread then: a header had one row, and an uncertainty one spelling."""
-    if getattr(table, "extra_header_rows", 0):
+    if table.extra_header_rows:
         raise TableError(
             "the release that began it took part of the header for data, so its rows are out of place"
         )
+    if any(source.may_be_inline for source in job.noise.sources.values()):
+        raise TableError("the release that began it did not read cells with a ±, so its answers are wrong")
     spreads = (entry.spread for entry in job.settings.spec.columns.values())
     known = {folded(spread.column) for spread in spreads if spread and spread.column}
     known |= {folded(f"{name}_std") for name in job.features.names}

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from pushforward.errors import TableError
 from pushforward.graph.network import Network
 from pushforward.tables.cells import Labels, Notation, Row, is_empty, is_total
-from pushforward.tables.names import Names, folded, listed, suggestion
+from pushforward.tables.names import Names, listed, quoted, suggestion
 from pushforward.tables.reading import Table
 from pushforward.tables.spec import Spec
-
-STD_SUFFIX = "_std"
+from pushforward.tables.spread_columns import reading_columns
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Features:
                     else notation.number(row[column])
                 )
                 if math.isinf(value):
-                    raise TableError(f"{str(row[column])!r} is not finite")
+                    raise TableError(f"{quoted(str(row[column]))} is not finite")
             except TableError as cause:
                 raise TableError(f"column {self.names[k]!r}: {cause}") from None
             values[k] = value
@@ -61,7 +60,8 @@ class Features:
         for column, cell in enumerate(row):
             if is_total(cell) and column not in map(self.columns.get, self.labels):
                 raise TableError(
-                    f"labelled {cell.strip()!r}: it seems to sum other rows; delete it, or rename it if it is a reading"
+                    f"labelled {quoted(cell.strip())}: it seems to sum other rows; "
+                    "delete it, or rename it if it is a reading"
                 )
             if not is_empty(cell):
                 return
@@ -91,7 +91,7 @@ def match_features(net: Network, spec: Spec, table: Table) -> Features:
     """Match by name where there are names, else by order."""
     names, ignored = feature_names(net, spec), net.input.unread
     if names is None:
-        columns = dict(enumerate(reading_columns(table.header, spec)))
+        columns = dict(enumerate(reading_columns(table.header, spec, net.input_size)))
         names = tuple(table.header[column].strip() for column in columns.values())
         if len(columns) != net.input_size:
             raise TableError(
@@ -105,13 +105,6 @@ def match_features(net: Network, spec: Spec, table: Table) -> Features:
         )
     labels = {k: Labels(categories) for k, categories in net.categories.items()}
     return Features(names, columns, labels, ignored, net.input.whole)
-
-
-def reading_columns(header: Sequence[str], spec: Spec) -> list[int]:
-    """The columns that do not hold the uncertainty of another."""
-    spreads = {folded(name) + STD_SUFFIX for name in header}
-    spreads |= {folded(u.spread.column) for u in spec.columns.values() if u.spread and u.spread.column}
-    return [column for column, name in enumerate(header) if folded(name) not in spreads]
 
 
 def refuse_stray_cells(row: Row, width: int) -> None:

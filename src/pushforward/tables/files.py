@@ -65,7 +65,7 @@ def run_files(job: Job, table: Table, files: Files, workers: Workers, resume: bo
         raise TableError("--resume needs the same -o OUTPUT as the run that it continues.")
     run = Run(files.identity(job), job, table, sum(1 for _ in table.rows()))
     if files.output:
-        check_fits(output_format(files.output), [*table.header, *job.added_header], run.rows)
+        check_fits(output_format(files.output), job, table)
     with ExitStack() as stack:
         output = files.output or Path(stack.enter_context(tempfile.TemporaryDirectory())) / "output"
         checkpoint = stack.enter_context(open_checkpoint(output, run, resume, temporary=files.output is None))

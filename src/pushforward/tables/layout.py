@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from pushforward.errors import TableError
 from pushforward.tables.cells import Row, is_blank, is_empty, is_number
+from pushforward.tables.header import Header, read_header
 from pushforward.tables.names import folded
 
 # Starts a pass over the rows.
@@ -17,7 +18,7 @@ Grid: TypeAlias = Callable[[], Generator[Row, None, None]]
 TOP_ROWS = 100
 
 
-def find_table(name: str, grid: Grid, wanted: set[str], is_text: bool) -> tuple[tuple[str, ...], Grid]:
+def find_table(name: str, grid: Grid, wanted: set[str], is_text: bool) -> tuple[Header, Grid]:
     """The header and the rows in a grid that may have a title, empty rows and empty columns on its right.
 
     `wanted` holds the folded names that the header is expected to have.
@@ -36,10 +37,12 @@ def find_table(name: str, grid: Grid, wanted: set[str], is_text: bool) -> tuple[
         # Cells that the header's line has no place for come from decimal commas or row names, which shift
         # the readings. A column that merely lacks a name has its delimiter there.
         width = min(width, len(top[position]))
-    header = tuple("" if cell is None else str(cell) for cell in _fitted(top[position], width))
-    if _is_data(header, wanted):
+    above, own, *below = (_fitted(row, width)[:width] for row in [[], *top][position:])
+    header = read_header(above, own, below, wanted)
+    if _is_data(header.names, wanted):
         raise TableError(f"{name} begins with numbers. Add a first row that names the columns.")
-    return header, lambda: (_fitted(row, width) for row in itertools.islice(filled(), position + 1, None))
+    start = position + 1 + header.rows_below
+    return header, lambda: (_fitted(row, width) for row in itertools.islice(filled(), start, None))
 
 
 def resemblance(grid: Grid, wanted: set[str]) -> int:

@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,11 +16,13 @@ from pushforward.laws.marginals import Gaussian, LogNormal, Rectangular, Triangu
 from pushforward.laws.normal import Normal
 from pushforward.laws.uniform import Uniform
 from pushforward.methods.sampling.component import BENDS, Component
-from pushforward.tables.cells import Notation, Percentage, Row
-from pushforward.tables.features import STD_SUFFIX, Features
-from pushforward.tables.names import Names, folded, listed
+from pushforward.tables.cells import Measured, Notation, Percentage, Row
+from pushforward.tables.features import Features
+from pushforward.tables.names import Names, listed, quoted
 from pushforward.tables.reading import Table
 from pushforward.tables.spec import HALF_WIDTHS, Spec, Spread, Uncertainty
+from pushforward.tables.spread_columns import std_columns
+from pushforward.tables.spread_names import STD_SUFFIX
 
 # Rows differ in which inputs are uncertain. So many of those patterns keep their factorised correlation.
 _MOST_LAYOUTS = 64
@@ -30,17 +32,30 @@ _MOST_LAYOUTS = 64
 class Source:
     """Where one feature's standard deviation comes from.
 
-    The row's cell at `column`, read as `in_cell` says, comes first; `fallback` serves where there is none.
+    The row's cell at `column`, read as `in_cell` says, comes first, or what follows a ± in the reading's own
+    cell; `fallback` serves where there is neither.
+
+    Attributes:
+        may_be_inline: Whether any reading has a ±.
+        in_per_cent: Whether the header says that the plain numbers in `column` are percentages.
     """
 
     law: str
     column: int | None
     in_cell: Spread
     fallback: Spread | None
+    may_be_inline: bool = False
+    in_per_cent: bool = False
 
     def std(self, row: Row, reading: float, notation: Notation) -> float:
         size, percentage = (math.nan, False) if self.column is None else notation.amount(row[self.column])
         spread = self.in_cell
+        if self.in_per_cent and not percentage:
+            size, percentage = size / 100, True
+        if isinstance(reading, Measured):
+            if not math.isnan(size):
+                raise TableError("the reading has a ± of its own; keep one of the two uncertainties")
+            spread, (size, percentage) = Spread(), notation.amount(reading.spread)
         if percentage and size > 0 and isinstance(reading, Percentage) and not spread.relative:
             raise TableError(
                 "the reading is a percentage too, so this could be percentage points or a share of it; "
@@ -48,7 +63,8 @@ class Source:
             )
         if math.isnan(size):
             if self.fallback is None:
-                raise TableError("the uncertainty is blank; write 0 for a reading that is exact")
+                exact = "± 0 after" if self.column is None else "0 for"
+                raise TableError(f"the uncertainty is blank; write {exact} a reading that is exact")
             spread, size = self.fallback, self.fallback.value
         if spread.relative or percentage:
             size = size * abs(reading) if size >= 0 else size
@@ -150,39 +166,62 @@ def match_noise(spec: Spec, features: Features, table: Table) -> Noise:
         if (k := inputs.require(name, "to give an uncertainty")) in given:
             raise TableError(f"The uncertainty of {features.names[k]!r} is given twice. Keep one.")
         given[k] = entry
-    sources, readings = {}, set(features.columns.values())
-    for k, name in enumerate(features.names):
-        own = header.find(name + STD_SUFFIX)
-        source = _source(name, given.get(k), None if own in readings else own, header)
-        if source is None or k in features.ignored:
+    named = {
+        features.columns[k]: header.require(spread.column, f"for the uncertainty of {features.names[k]!r}")
+        for k, entry in given.items()
+        if k in features.columns and (spread := entry.spread) and spread.column is not None
+    }
+    readings, numeric = set(features.columns.values()), features.numeric_columns
+    beside = named | std_columns(table.header, readings, named, spec, readings.difference(numeric))
+    inline, sources = table.with_spreads(numeric), {}
+    for k, reading in features.columns.items():
+        if k in features.ignored:
+            continue
+        name = features.names[k]
+        source = _source(name, given.get(k), beside.get(reading), reading in inline, table.header)
+        if source is None:
             continue
         if k in features.labels:
             raise TableError(
                 f"{name!r} is a category, so it can have no uncertainty. A blank cell is allowed."
             )
-        sources[k] = source
+        sources[k] = _in_units(source, reading, table)
     noise = Noise(features.names, sources, _correlation(spec, inputs))
-    _mention_unused(noise, features, table)
+    _mention_exact(noise)
     return noise
 
 
-def _mention_unused(noise: Noise, features: Features, table: Table) -> None:
-    log, used = logging.getLogger("pushforward"), {*features.columns.values(), *noise.columns}
-    if unused := [n for c, n in enumerate(table.header) if c not in used and folded(n).endswith(STD_SUFFIX)]:
-        log.warning("Not used as any feature's uncertainty: %s.", listed(unused))
+def _mention_exact(noise: Noise) -> None:
     if noise.correlation is None:
         return
     correlated = np.flatnonzero((noise.correlation != 0).sum(1) > 1).tolist()
     if exact := [noise.names[k] for k in correlated if k not in noise.sources]:
-        log.warning("Correlated, but given no uncertainty and so taken as exact: %s.", listed(exact))
+        logging.getLogger("pushforward").warning(
+            "Correlated, but given no uncertainty and so taken as exact: %s.", listed(exact)
+        )
 
 
-def _source(name: str, entry: Uncertainty | None, own_column: int | None, header: Names) -> Source | None:
+def _in_units(source: Source, reading: int, table: Table) -> Source:
+    """The source under the units that the header gives it and its reading."""
+    unit, own = table.units.get(reading), None if source.column is None else table.units.get(source.column)
+    if own in ("%", "percent") and own != unit:
+        return replace(source, in_per_cent=True)
+    if unit and own and own != unit and not source.in_cell.relative:
+        raise TableError(
+            f"{quoted(table.header[reading])} is in {quoted(unit)}, but its uncertainty "
+            f"{quoted(source.in_cell.column)} is in {quoted(own)}. Convert it, and write both units alike."
+        )
+    return source
+
+
+def _source(
+    name: str, entry: Uncertainty | None, column: int | None, inline: bool, header: Sequence[str]
+) -> Source | None:
     law, spread = (entry.law, entry.spread) if entry else ("normal", None)
     if spread is not None and spread.column is not None:
-        return Source(law, header.require(spread.column, f"for the uncertainty of {name!r}"), spread, None)
-    if own_column is not None:
-        return Source(law, own_column, Spread(column=header.names[own_column]), spread)
+        return Source(law, column, spread, None, inline)
+    if column is not None or inline:
+        return Source(law, column, Spread(column=None if column is None else header[column]), spread, inline)
     if entry is not None and spread is None:
         raise TableError(
             f"The spec gives {name!r} a {law} law but no size. Add std or half_width, or a column "

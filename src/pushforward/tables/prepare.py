@@ -41,7 +41,7 @@ def prepare(net: Network, rows: Any, train: Any, settings: Settings) -> tuple[Jo
         noise,
         notation,
         question,
-        learn_blanks(train, net, features, settings),
+        learn_blanks(train, table, features, settings),
     )
     job = checked_job(job, net, table)
     _mention_surprises(job)

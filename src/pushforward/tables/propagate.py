@@ -12,10 +12,10 @@ from pushforward.errors import TableError
 from pushforward.frontends.load import load_for
 from pushforward.methods.base import Method
 from pushforward.progress import Progress
-from pushforward.tables.features import reading_columns
 from pushforward.tables.job import Settings
 from pushforward.tables.prepare import prepare
 from pushforward.tables.spec import load_spec
+from pushforward.tables.spread_columns import reading_columns
 from pushforward.tables.summary import tally
 from pushforward.tables.workers import Workers
 
@@ -27,6 +27,7 @@ def propagate_table(
     *,
     spec: str | PathLike[str] | Mapping[str, Any] | None = None,
     features: Sequence[str] | None = None,
+    pass_through: Sequence[str] | None = None,
     classes: Sequence[str] | None = None,
     regression: bool = False,
     train: pd.DataFrame | str | PathLike[str] | None = None,
@@ -53,6 +54,7 @@ def propagate_table(
             take precedence over it.
         features: The columns that are the model's inputs, in its order. By default they are matched by the
             model's own names, or else by order.
+        pass_through: Columns that look like uncertainties or inputs, but are only to be copied.
         classes: The labels of a classifier. They mark a model that ends in logits as one.
         regression: Treat the outputs as plain numbers even if the model ends in a sigmoid or softmax.
         train: Rows like those the model was trained on, from which blank cells get a distribution.
@@ -72,6 +74,7 @@ def propagate_table(
     chosen = load_spec(spec).amended(
         std,
         features=features,
+        pass_through=pass_through,
         classes=classes,
         regression=regression or None,
         above=above,

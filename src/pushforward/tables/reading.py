@@ -1,24 +1,21 @@
 """Tables as a header and a stream of rows, from CSV, TSV, xlsx and Parquet files or from a DataFrame."""
 
-import csv
-import io
-import itertools
 import logging
-from collections import Counter
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache, partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import pyarrow as pa
 
 from pushforward.errors import TableError
-from pushforward.tables.cells import Notation, Row, infer_notation
-from pushforward.tables.layout import TOP_ROWS, find_table, resemblance
-from pushforward.tables.names import Names, folded
+from pushforward.tables.cells import Notation, Row, has_spread, infer_notation
+from pushforward.tables.delimited import UNICODE, find_delimiter, text_encoding, text_rows
+from pushforward.tables.layout import Grid, find_table, resemblance
+from pushforward.tables.names import Names, folded, shortened
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,8 +33,6 @@ FORMATS: dict[str, Format] = {
     ".pq": "parquet",
 }
 
-# In order of preference: a comma also turns up inside names and numbers.
-_DELIMITERS = "\t;|,"
 _BATCH_ROWS = 4096
 
 
@@ -45,7 +40,7 @@ _BATCH_ROWS = 4096
 class Dialect:
     """What the user says about the files, where they do not say it themselves."""
 
-    encoding: str = "utf-8-sig"
+    encoding: str = UNICODE
     decimal: str | None = None
     sheet: str | None = None
 
@@ -58,8 +53,10 @@ class Table:
         name: What messages call it.
         rows: Starts a pass over the data. A row is as long as `header`, unless it has stray cells past it.
         delimiter: That of a text file, whose cells are all strings; else None.
-        schema: The column types of a Parquet file.
+        schema, batches: The column types of a Parquet file, and a pass over its data in those types.
         typed: The columns that are known to hold numbers, and no text.
+        units: By column, those that a row under the header gives.
+        extra_header_rows: How many rows under the row of names belong to the header.
     """
 
     name: str
@@ -67,7 +64,20 @@ class Table:
     rows: Callable[[], Iterator[Row]]
     delimiter: str | None = None
     schema: pa.Schema | None = None
+    batches: Callable[[], Iterator[pa.RecordBatch]] | None = None
     typed: frozenset[int] = frozenset()
+    units: Mapping[int, str] = field(default_factory=dict)
+    extra_header_rows: int = 0
+
+    def with_spreads(self, columns: Collection[int]) -> set[int]:
+        """Those of `columns` that have a cell such as "12.3 ± 0.2". It takes a pass over the data."""
+        unseen = set(columns) - self.typed
+        found: set[int] = set()
+        for row in self.rows() if unseen else ():
+            text = "".join([cell for cell in row if type(cell) is str])
+            if "±" in text or "+" in text:
+                found.update(k for k in unseen - found if has_spread(row[k]))
+        return found
 
     def notation(self, columns: Collection[int], decimal: str | None) -> Notation:
         """How the numbers in `columns` are written, unless `decimal` says so."""
@@ -92,7 +102,7 @@ def open_table(
         raise TableError(
             f"Cannot read {path}: {'it is not a regular file' if path.exists() else 'no such file'}."
         )
-    if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers", ".gz", ".zip"):
+    if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers", ".xz", ".7z", ".zip"):
         raise TableError(f"Cannot read {path.suffix} files. Save {path} as CSV, TSV, xlsx or Parquet.")
     wanted = {folded(name) for name in expected}
     match FORMATS.get(path.suffix.lower()):
@@ -100,9 +110,15 @@ def open_table(
             return _from_parquet(path)
         case "xlsx":
             return _from_workbook(path, dialect.sheet, wanted)
-    delimiter = _find_delimiter(path, dialect.encoding)
-    grid = partial(_text_rows, path, dialect.encoding, delimiter)
-    return Table(str(path), *find_table(str(path), grid, wanted, is_text=True), delimiter)
+    encoding = text_encoding(path, dialect.encoding)
+    delimiter = find_delimiter(path, encoding)
+    return _from_grid(str(path), partial(text_rows, path, encoding, delimiter), wanted, delimiter)
+
+
+def _from_grid(name: str, grid: Grid, wanted: set[str], delimiter: str | None) -> Table:
+    header, rows = find_table(name, grid, wanted, is_text=delimiter is not None)
+    units = {column: unit for column, unit in enumerate(header.units) if unit}
+    return Table(name, header.names, rows, delimiter, units=units, extra_header_rows=header.rows_below)
 
 
 def _from_frame(frame: "pd.DataFrame") -> Table:
@@ -129,72 +145,45 @@ def _from_parquet(path: Path) -> Table:
         try:
             yield
         except (OSError, ValueError, pa.ArrowException) as cause:
-            raise TableError(f"Cannot read {path} as Parquet: {cause}. Save it again, or as CSV.") from None
+            raise TableError(
+                f"Cannot read {path} as Parquet: {shortened(str(cause), 200)}. Save it again, or as CSV."
+            ) from None
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with explaining(), parquet.ParquetFile(path) as file:
+            yield from file.iter_batches(_BATCH_ROWS)
 
     def rows() -> Iterator[Row]:
-        with explaining(), parquet.ParquetFile(path) as file:
-            for batch in file.iter_batches(_BATCH_ROWS):
-                yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        for batch in batches():
+            with explaining():
+                columns = [_cells(column) for column in batch.columns]
+            yield from zip(*columns, strict=True)
 
     with explaining():
         schema = parquet.read_schema(path)
     typed = (
         k for k, kind in enumerate(schema.types) if pa.types.is_integer(kind) or pa.types.is_floating(kind)
     )
-    return Table(str(path), tuple(schema.names), rows, schema=schema, typed=frozenset(typed))
+    return Table(str(path), tuple(schema.names), rows, schema=schema, batches=batches, typed=frozenset(typed))
+
+
+def _cells(column: pa.Array) -> list[Any]:
+    # Python's times end at microseconds, and its dates at the year 9999.
+    if column.type != pa.time64("ns"):
+        with suppress(OverflowError):
+            return column.to_pylist()
+    return column.cast(pa.string()).to_pylist()
 
 
 def _from_workbook(path: Path, sheet: str | None, wanted: set[str]) -> Table:
-    from pushforward.tables.workbook import sheet_rows, sheet_titles
+    from pushforward.tables.workbook import sheet_grid, sheet_titles
 
-    titles = sheet_titles(path)
+    titles, grid = sheet_titles(path), cache(partial(sheet_grid, path))
     if sheet is not None:
         sheet = titles[Names(titles, "sheet").require(sheet, f"in {path}")]
     else:
-        sheet = max(titles, key=lambda title: resemblance(partial(sheet_rows, path, title), wanted))
+        sheet = max(titles, key=lambda title: resemblance(grid(title), wanted))
         if len(titles) > 1:
             logging.getLogger("pushforward").warning("Reading the sheet %r of %s.", sheet, path)
     name = str(path) if len(titles) == 1 else f"the sheet {sheet!r} of {path}"
-    return Table(name, *find_table(name, partial(sheet_rows, path, sheet), wanted, is_text=False))
-
-
-def _text_rows(path: Path, encoding: str, delimiter: str) -> Generator[Row, None, None]:
-    with _text(path, encoding) as lines:
-        reader, line = csv.reader(lines, delimiter=delimiter, strict=True), 0
-        try:
-            for row in reader:
-                line = reader.line_num
-                yield row
-        except csv.Error as cause:
-            raise TableError(
-                f"Cannot read {path} from line {line + 1}: {cause}. Check that line's quotation marks."
-            ) from None
-
-
-def _find_delimiter(path: Path, encoding: str) -> str:
-    """The one that cuts the most lines into the same number of cells."""
-    with _text(path, encoding) as lines:
-        top = "".join(itertools.islice(lines, TOP_ROWS))[: csv.field_size_limit()]
-
-    def agreeing_lines(delimiter: str) -> int:
-        widths = Counter(len(row) for row in csv.reader(io.StringIO(top, newline=""), delimiter=delimiter))
-        return max((count for width, count in widths.items() if width > 1), default=0)
-
-    best = max(_DELIMITERS, key=agreeing_lines)
-    return best if agreeing_lines(best) else ","
-
-
-@contextmanager
-def _text(path: Path, encoding: str) -> Iterator[Iterable[str]]:
-    try:
-        with path.open(encoding=encoding, newline="") as file:
-            yield file
-    except UnicodeError as cause:
-        raise TableError(
-            f"{path} is not text in {encoding} ({cause}). Give its encoding, such as "
-            "--encoding cp1252 or --encoding utf-16."
-        ) from None
-    except LookupError:
-        raise TableError(f"There is no text encoding {encoding!r}. Try utf-8, cp1252 or utf-16.") from None
-    except OSError as cause:
-        raise TableError(f"Cannot read {path}: {cause.strerror}.") from None
+    return _from_grid(name, grid(sheet), wanted, None)

@@ -2,14 +2,11 @@
 
 import csv
 import datetime
-import io
 import math
-import re
-from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, Any
@@ -17,15 +14,12 @@ from typing import IO, Any
 import pyarrow as pa
 
 from pushforward.errors import TableError
-from pushforward.tables.cells import Censored, Percentage, Row, is_number
+from pushforward.tables.cells import Censored, Formatted, Measured, Percentage, Row, is_number
 from pushforward.tables.job import Job
 from pushforward.tables.reading import FORMATS, Format, Table
 
-_XLSX_ROWS, _XLSX_COLUMNS, _XLSX_CHARACTERS = 2**20 - 1, 2**14, 2**15 - 1
 _PARQUET_GROUP_CELLS = 2**19
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-# Characters that XML cannot hold. A spreadsheet writes them as _xHHHH_.
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 @dataclass(frozen=True)
@@ -40,13 +34,14 @@ class Answered:
     def header(self) -> list[str]:
         return [*self.table.header, *self.job.added_header]
 
+    def answer_rows(self) -> Iterator[Row]:
+        """Each row's answers, None where there is no number."""
+        return (row for batch in self.answers() for row in zip(*(c.to_pylist() for c in batch), strict=True))
+
     def pairs(self) -> Iterator[tuple[Row, Row]]:
-        """Each row's own cells and its answers, None where there is no number."""
+        """Each row's own cells and its answers."""
         width = len(self.table.header)
-        answers = (
-            row for batch in self.answers() for row in zip(*(c.to_pylist() for c in batch), strict=True)
-        )
-        for cells, answer in zip(self.table.rows(), answers, strict=True):
+        for cells, answer in zip(self.table.rows(), self.answer_rows(), strict=True):
             yield cells[:width], answer
 
     def typed_pairs(self) -> Iterator[tuple[Row, Row]]:
@@ -58,7 +53,7 @@ class Answered:
                 if isinstance(typed[column], str):
                     with suppress(TableError):
                         value = self.job.notation.number(typed[column])
-                        if not isinstance(value, Censored):
+                        if not isinstance(value, Censored | Measured):
                             typed[column] = None if math.isnan(value) else value
             yield typed, answer
 
@@ -69,13 +64,13 @@ def output_format(path: Path) -> Format:
     return FORMATS[path.suffix.lower()]
 
 
-def check_fits(kind: Format, header: Collection[str], rows: int) -> None:
+def check_fits(kind: Format, job: Job, table: Table) -> None:
     """Refuse, before any work, a table that the format cannot hold."""
-    if kind == "xlsx" and (rows > _XLSX_ROWS or len(header) > _XLSX_COLUMNS):
-        raise TableError(
-            f"{rows:,} rows of {len(header):,} columns do not fit a spreadsheet, which holds "
-            f"{_XLSX_ROWS:,} of {_XLSX_COLUMNS:,}. Write CSV or Parquet."
-        )
+    header = [*table.header, *job.added_header]
+    if kind == "xlsx":
+        from pushforward.tables.workbook_writing import check_fits_sheet
+
+        check_fits_sheet(header, table.rows())
     if kind == "parquet" and len(set(header)) < len(header):
         raise TableError(
             "Two columns have one name, which Parquet's readers refuse. Rename one, or write CSV."
@@ -84,7 +79,10 @@ def check_fits(kind: Format, header: Collection[str], rows: int) -> None:
 
 def write(answered: Answered, file: IO[bytes], kind: Format) -> None:
     if kind == "xlsx":
-        _write_xlsx(answered, file)
+        from pushforward.tables.workbook_writing import write_workbook
+
+        rows = ((*cells, *answer) for cells, answer in answered.typed_pairs())
+        write_workbook(chain([answered.header], rows), file)
     elif kind == "parquet":
         _write_parquet(answered, file)
     else:
@@ -104,6 +102,7 @@ def _write_text(answered: Answered, file: IO[bytes], delimiter: str) -> None:
 
 
 def _inert(cell: Any) -> Any:
+    cell = _bare(cell)
     if isinstance(cell, str):
         return (
             f"'{cell}" if cell.startswith(_FORMULA_STARTS) and len(cell) > 1 and not is_number(cell) else cell
@@ -111,66 +110,28 @@ def _inert(cell: Any) -> Any:
     return f"{100 * cell:.15g}%" if isinstance(cell, Percentage) else cell
 
 
-def _write_xlsx(answered: Answered, file: IO[bytes]) -> None:
-    import openpyxl
-
-    book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet("results")
-    sheet.freeze_panes = "A2"
-    # Streams that openpyxl leaves open after a failure print tracebacks when they are collected.
-    with closing(sheet):
-        sheet.append([_xlsx_cell(sheet, name) for name in answered.header])
-        for cells, answer in answered.typed_pairs():
-            sheet.append([_xlsx_cell(sheet, cell) for cell in (*cells, *answer)])
-    archive = io.BytesIO()
-    book.save(archive)
-    file.write(archive.getbuffer())
-
-
-def _xlsx_cell(sheet: Any, value: Any) -> Any:
-    from openpyxl.cell import WriteOnlyCell
-
-    if isinstance(value, Percentage):
-        cell = WriteOnlyCell(sheet, float(value))
-        cell.number_format = value.number_format
-        return cell
-    if value is None or _fits_a_cell(value):
-        return value
-    text = _NOT_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", str(value))
-    if len(text) > _XLSX_CHARACTERS:
-        raise TableError(
-            f"The cell that begins {text[:30]!r} is too long for a spreadsheet. Write CSV or Parquet."
-        )
-    cell = WriteOnlyCell(sheet, text)
-    # Left to itself, openpyxl stores text that begins with "=" as a formula.
-    cell.data_type = "s"
-    return cell if text else None
-
-
-def _fits_a_cell(value: Any) -> bool:
-    if isinstance(value, float):
-        return math.isfinite(value)
-    if isinstance(value, int | Decimal):
-        return len(Decimal(value).as_tuple().digits) <= 15
-    dated = isinstance(value, datetime.date | datetime.time | datetime.timedelta)
-    return dated and getattr(value, "tzinfo", None) is None
+def _bare(cell: Any) -> Any:
+    """The cell for a file that has no number formats."""
+    return cell.code or cell.value if isinstance(cell, Formatted) else cell
 
 
 def _write_parquet(answered: Answered, file: IO[bytes]) -> None:
     from pyarrow import parquet
 
-    schema = answered.table.schema
-    own_types = schema.types if schema else _column_types(answered)
-    types = [*own_types, *answered.job.schema.types]
-    schema_out = pa.schema(zip(answered.header, types, strict=True), schema.metadata if schema else None)
-    rows = ((*cells, *answer) for cells, answer in (answered.pairs() if schema else answered.typed_pairs()))
-    with parquet.ParquetWriter(file, schema_out) as writer:
-        while group := list(islice(rows, max(1, _PARQUET_GROUP_CELLS // len(types)))):
-            columns = [
-                _arrow_column(cells, kind)
-                for cells, kind in zip(zip(*group, strict=True), types, strict=True)
-            ]
-            writer.write_batch(pa.record_batch(columns, schema=schema_out))
+    table, job = answered.table, answered.job
+    own = table.schema or pa.schema(zip(table.header, _column_types(answered), strict=True))
+    added = (field.with_name(name) for field, name in zip(job.schema, job.added_header, strict=True))
+    schema, answers = pa.schema([*own, *added], own.metadata), answered.answer_rows()
+    with parquet.ParquetWriter(file, schema) as writer:
+        for batch in table.batches() if table.batches else _own_batches(answered, own):
+            beside = _arrow_columns(list(islice(answers, len(batch))), job.schema)
+            writer.write_batch(pa.record_batch([*batch.columns, *beside], schema=schema))
+
+
+def _own_batches(answered: Answered, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    rows = (list(map(_bare, cells)) for cells, _ in answered.typed_pairs())
+    while group := list(islice(rows, max(1, _PARQUET_GROUP_CELLS // len(answered.header)))):
+        yield pa.record_batch(_arrow_columns(group, schema), schema=schema)
 
 
 def _column_types(answered: Answered) -> list[pa.DataType]:
@@ -178,12 +139,15 @@ def _column_types(answered: Answered) -> list[pa.DataType]:
     seen: list[set[type]] = [set() for _ in answered.table.header]
     for cells, _ in answered.typed_pairs():
         for kinds, cell in zip(seen, cells, strict=True):
-            kinds.add(type(cell))
+            kinds.add(type(_bare(cell)))
     choices: list[tuple[set[type], pa.DataType]] = [
         ({bool}, pa.bool_()),
         ({int}, pa.int64()),
         ({int, float, Percentage}, pa.float64()),
-        ({datetime.datetime}, pa.timestamp("us")),
+        ({datetime.date}, pa.date32()),
+        ({datetime.date, datetime.datetime}, pa.timestamp("us")),
+        ({datetime.time}, pa.time64("us")),
+        ({datetime.timedelta}, pa.duration("us")),
     ]
     filled = [kinds - {type(None)} for kinds in seen]
     return [
@@ -191,7 +155,13 @@ def _column_types(answered: Answered) -> list[pa.DataType]:
     ]
 
 
+def _arrow_columns(rows: Sequence[Row], schema: pa.Schema) -> list[pa.Array]:
+    return [_arrow_column([row[k] for row in rows], kind) for k, kind in enumerate(schema.types)]
+
+
 def _arrow_column(cells: Row, kind: pa.DataType) -> pa.Array:
     if kind == pa.string():
         cells = [None if cell is None else str(cell) for cell in cells]
+    elif pa.types.is_timestamp(kind):
+        cells = [cell and datetime.datetime.fromisoformat(cell.isoformat()) for cell in cells]
     return pa.array(cells, kind)
