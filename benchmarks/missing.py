@@ -1,12 +1,15 @@
-"""Log loss with blank cells: each model of blanks against mean imputation, and `measure_next` against chance.
+"""Blank cells: each model of blanks against mean imputation, `measure_next` against chance, and intervals.
 
     python -m benchmarks.missing [--rows 150] [--splits 3]
 
 Cells of the test rows are blanked at random, on every classification table. The last two columns reveal one
 blank in each row, under the default model. The random one is averaged over up to four of the row's blanks.
+
+The second table has, for every table, how often a row's 95% interval holds the output of the complete row.
 """
 
 import argparse
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +29,10 @@ _LEAST_PROBABILITY = 1e-6
 _RANDOM_BLANKS = 4
 
 
+def draws(law: pf.Law, seed: int) -> np.ndarray:
+    return law.from_uniform(Points(law.variates, seed).uniform(range(1), 0, _DRAWS)[0])
+
+
 def row_losses(
     net: pf.Network, models: dict[str, BlankModel], task: Task, k: int, blanks: np.ndarray
 ) -> dict[str, float]:
@@ -33,8 +40,7 @@ def row_losses(
     complete, default = task.test[k], models[BLANK_MODELS[0]]
 
     def loss(law: pf.Law) -> float:
-        x = law.from_uniform(Points(law.variates, k).uniform(range(1), 0, _DRAWS)[0])
-        return -np.log(max(net(x)[:, task.test_target[k]].mean(), _LEAST_PROBABILITY))
+        return -np.log(max(net(draws(law, k))[:, task.test_target[k]].mean(), _LEAST_PROBABILITY))
 
     def withheld(cells: np.ndarray) -> np.ndarray:
         return np.where(np.isin(np.arange(len(complete)), cells), np.nan, complete)
@@ -74,16 +80,40 @@ def losses(paths: list[Path], rows: int, splits: int) -> pd.DataFrame:
     return pd.DataFrame(records).groupby(["blank", "table"], sort=False).mean()
 
 
+def coverage(paths: list[Path], rows: int, splits: int) -> pd.DataFrame:
+    """By table and model of blanks, the share of 95% intervals that hold, with a third of the cells blank."""
+    records = []
+    for path, seed in itertools.product(paths, range(splits)):
+        task = read_task(path, rows, seed)
+        net, blank = (
+            pf.load(task.fit((32, 32), seed)),
+            np.random.default_rng(seed).random(task.test.shape) < 1 / 3,
+        )
+        for kind in BLANK_MODELS:
+            model = fit_blanks(task.train, task.names, kind=kind, seed=seed)
+            for k in np.flatnonzero(blank.any(axis=1)).tolist():
+                y = net(draws(model.law(np.where(blank[k], np.nan, task.test[k])), k))
+                (lower, upper), complete = np.quantile(y, [0.025, 0.975], axis=0), net(task.test[[k]])[0]
+                held = np.isclose(complete, complete.clip(lower, upper), rtol=1e-9, atol=0)
+                records.append({"table": path.stem, "kind": kind, "held": held.mean()})
+    return pd.DataFrame(records).pivot_table("held", "table", "kind", sort=False)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=150, help="test rows of each table, at most")
     parser.add_argument("--splits", type=int, default=3, help="random splits of each table")
     options = parser.parse_args()
-    table = losses(sorted((data_folder() / "tabular").glob("*.csv")), options.rows, options.splits)
+    paths = sorted((data_folder() / "tabular").glob("*.csv"))
+    table = losses(paths, options.rows, options.splits)
     print("| blank | table | " + " | ".join(table.columns) + " |\n|" + " --- |" * (2 + len(table.columns)))
     for label in BLANK_SHARES:
         for name, row in [*table.loc[label].iterrows(), ("**mean**", table.loc[label].mean())]:
             print(f"| {label} | {name} | " + " | ".join(f"{value:.3f}" for value in row) + " |")
+    held = coverage(paths, options.rows, options.splits)
+    print("\n| table | " + " | ".join(held.columns) + " |\n|" + " --- |" * (1 + len(held.columns)))
+    for name, row in [*held.iterrows(), ("**mean**", held.mean())]:
+        print(f"| {name} | " + " | ".join(f"{value:.1%}" for value in row) + " |")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ from scipy.special import expit
 import pushforward as pf
 from pushforward.errors import TableError
 from pushforward.tables.missing import BLANK_MODELS, fit_blanks
-from pushforward.tables.missing.mixture import MOST_OUTCOMES
 from pushforward.tables.missing.normals import Normals
 from tests.networks import chain, dense
 
@@ -110,12 +109,12 @@ def test_indicator_columns_stay_exclusive(kind):
     assert draws[:, 0].mean() == pytest.approx(5 / 8, abs=SLACK[kind] / 2)
 
 
-def test_very_many_discrete_blanks_are_sampled_down():
+def test_very_many_discrete_blanks_keep_their_rates():
     rates = np.linspace(0.05, 0.5, 14)
     train = (np.random.default_rng(0).random((1500, 14)) < rates).astype(float)
-    law = fitted(train).law(np.full(14, NAN))
-    assert len(law.parts()) <= MOST_OUTCOMES
-    np.testing.assert_allclose(law.mean(), train.mean(axis=0), atol=0.05)
+    draws = fitted(train).law(np.full(14, NAN)).sample(20_000)
+    assert len(np.unique(draws, axis=0)) > 1000
+    np.testing.assert_allclose(draws.mean(axis=0), train.mean(axis=0), atol=0.02)
 
 
 @each_kind
@@ -232,12 +231,3 @@ def test_conditionals_equal_the_textbooks(seed):
 def test_a_column_whose_variance_no_float_holds_is_refused(unit):
     with pytest.raises(TableError, match=r"column c1 .* units"):
         fitted(normal_rows(50) * [1, unit, 1])
-
-
-def test_a_stray_training_value_is_pointed_out(caplog):
-    train = normal_rows(50)
-    fitted(train)
-    assert not caplog.text
-    train[7, 1] = -999
-    fitted(train)
-    assert "-999 in column c1" in caplog.text

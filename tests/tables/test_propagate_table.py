@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn.compose import make_column_transformer
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -205,9 +205,13 @@ def test_separate_sigmoids_are_not_mistaken_for_a_softmax():
 
 
 def test_probabilities_from_a_foreign_model_are_not_normalised_twice():
-    row = one_row(
-        chain(2, ops.Foreign(lambda x: x.softmax(-1), ("Odd",))), {"a": 0, "b": 3}, classes=["p", "q"]
-    )
+    class Odd(torch.nn.Module):
+        def forward(self, x):
+            return torch.from_numpy(softmax(x.detach().numpy(), axis=-1))
+
+    net = pf.load(Odd(), input_shape=(2,))
+    row = one_row(net, {"a": 0, "b": 3}, classes=["p", "q"])
+    assert net.is_foreign
     assert row["p_q"] == pytest.approx(expit(3))
 
 

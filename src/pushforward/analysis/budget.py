@@ -15,6 +15,7 @@ from pushforward.arrays import Floats, Ints
 from pushforward.errors import ArgumentError, ConvergenceWarning, UnsupportedError, WorkLimitError
 from pushforward.graph.network import Network
 from pushforward.laws.base import Law
+from pushforward.laws.mapped import Mapped, through
 from pushforward.methods.sampling.evaluation import checked_outputs
 from pushforward.methods.sampling.points import Points
 from pushforward.methods.sampling.schedule import REPLICATES, Size, grow
@@ -153,6 +154,8 @@ class _Problem:
     """The outputs of interest as a function of the m uncertain inputs, and their conditional laws."""
 
     def __init__(self, net: Network, law: Law, output: int | str | None, seed: int) -> None:
+        # Curves act on one input each, so they count as part of the model.
+        law, self._curves = (law.latent, law.curves) if isinstance(law, Mapped) else (law, {})
         self._net, self.law, self.m = net, law, len(law.uncertain)
         self._output = None if output is None else output_position(net.outputs, output)
         self.probabilities = net.outputs.probabilities or (output is None and bool(net.outputs.classes))
@@ -213,7 +216,7 @@ class _Problem:
         if self.m < self.law.size:
             x = self._row.repeat(len(uncertain), axis=0)
             x[:, self.law.uncertain] = uncertain
-        y = checked_outputs(self._net, x).T
+        y = checked_outputs(self._net, through(self._curves, x) if self._curves else x).T
         if self._output is not None:
             return y[:, self._output, None]
         return (

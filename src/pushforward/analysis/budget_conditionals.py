@@ -15,6 +15,7 @@ from scipy.special import gammaln, logsumexp, ndtr, softmax
 
 from pushforward.arrays import Floats, Ints
 from pushforward.errors import UnsupportedError
+from pushforward.laws.mapped import Redrawable
 from pushforward.laws.marginals import Choices, Continuous, Scalar
 from pushforward.laws.student import chi_squared
 
@@ -177,6 +178,22 @@ class Copula(Conditional):
     def _to_scores(self, x: Floats) -> Floats:
         scores = [m.to_normal(x[..., k].clip(*m.support())) for k, m in enumerate(self._marginals)]
         return np.stack(scores, axis=-1).clip(-_HIGHEST_SCORE, _HIGHEST_SCORE)
+
+
+class Redrawn(Conditional):
+    """A law that draws some inputs given the others by itself."""
+
+    def __init__(self, law: Redrawable) -> None:
+        self._law, self.variates = law, law.variates
+
+    def draw(self, x: Floats, known: Masks, z: Floats) -> Floats:
+        orders = zip(x, known, z[..., : self.variates], strict=True)
+        return np.array(
+            [[self._law.redrawn(x, mask, z) for mask in masks] for x, masks, z in orders]
+        ).swapaxes(1, 2)
+
+    def log_density(self, x: Floats, known: Masks) -> Floats:
+        raise UnsupportedError("A budget cannot take a Mixture of a law that has no density.")
 
 
 class Blocks(Conditional):

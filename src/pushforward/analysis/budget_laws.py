@@ -9,6 +9,7 @@ from pushforward.analysis.budget_conditionals import (
     Copula,
     Independent,
     Normals,
+    Redrawn,
     Shares,
     Students,
 )
@@ -20,6 +21,7 @@ from pushforward.laws.covariance import factorise
 from pushforward.laws.dirichlet import Dirichlet
 from pushforward.laws.gaussian_mixture import GaussianMixture
 from pushforward.laws.joint import Joint
+from pushforward.laws.mapped import Redrawable
 from pushforward.laws.marginals import Continuous, Gaussian, Rectangular
 from pushforward.laws.mixture import Mixture
 from pushforward.laws.normal import Normal
@@ -59,6 +61,8 @@ def _groups(law: Law) -> list[tuple[Ints, Conditional]]:
             return [(at, Students(law.embedding.offset[at], law.embedding.basis()[at], law.df))]
         case Dirichlet():
             return [(at, Shares(law.alpha))]
+        case Redrawable():
+            return [(at, Redrawn(law))]
         case Normal() | GaussianMixture():
             parts = law.parts()
             each = [_normals(part, at) for part in parts]

@@ -92,7 +92,9 @@ def _draft_alone(job: Job, reading: Reading) -> Draft:
     ):
         return Draft(numbers, "sobol", [])
     y = job.propagate(reading)
-    return Draft(job.question.summarise(y), y.info.method, [] if y.info.converged else [y.info.shortfall])
+    return Draft(
+        job.question_for(reading).summarise(y), y.info.method, [] if y.info.converged else [y.info.shortfall]
+    )
 
 
 def _finish(job: Job, reading: Reading, draft: Draft | None) -> tuple[Draft, str]:
@@ -105,7 +107,7 @@ def _finish(job: Job, reading: Reading, draft: Draft | None) -> tuple[Draft, str
 
 def _sharpen(job: Job, reading: Reading, draft: Draft, tails: list[Tail]) -> None:
     """Compute rare events again, to a relative error."""
-    net, law, seed = job.question.net, job.law(reading), job.seed(reading)
+    net, law, seed = job.question_for(reading).net, job.law(reading), job.seed(reading)
     for column, output, (side, value) in tails:
         above, below = (value, None) if side == "above" else (None, value)
         p = probability(net, law, above=above, below=below, output=output, rtol=TAIL_RTOL, seed=seed)
@@ -116,11 +118,11 @@ def _sharpen(job: Job, reading: Reading, draft: Draft, tails: list[Tail]) -> Non
 
 def _add_budget(job: Job, reading: Reading, draft: Draft) -> str:
     """Extend the draft by the shares. Returns the name of the blank to measure next, if there is one."""
-    net, law, seed = job.question.net, job.law(reading), job.seed(reading)
+    net, law, seed = job.question_for(reading).net, job.law(reading), job.seed(reading)
     for output, _ in job.budgets:
         found = budget(net, law, output, seed=seed)
         draft.numbers.extend(found.shares[job.varying])
         if not found.converged:
             draft.shortfalls.append(f"the shares are known only to within {found.error.max():.2g}")
-    blanks = np.flatnonzero(np.isnan(reading.values))
+    blanks = np.setdiff1d(np.flatnonzero(np.isnan(reading.values)), job.undrawn(reading))
     return job.features.names[measure_next(net, law, blanks, seed=seed)] if len(blanks) else ""

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count, islice
@@ -14,20 +14,20 @@ import pyarrow as pa
 from pushforward import methods
 from pushforward.analysis.propagate import propagate
 from pushforward.arrays import Floats
-from pushforward.errors import TableError
+from pushforward.errors import TableError, UnsupportedError
 from pushforward.laws.base import Law
 from pushforward.methods.base import Method
 from pushforward.methods.moments.base import DifferentiableMethod
 from pushforward.methods.plt.forecast import MAX_NORMAL_RANK
 from pushforward.methods.sampling.component import Component
 from pushforward.results.distribution import Distribution
-from pushforward.tables.cells import Notation, Row
+from pushforward.tables.cells import Censored, Notation, Row
 from pushforward.tables.features import (
     Features,
     refuse_stray_cells,
 )
 from pushforward.tables.missing import BlankModel
-from pushforward.tables.names import listed
+from pushforward.tables.names import listed, quoted
 from pushforward.tables.noise import Noise
 from pushforward.tables.questions import Classification, Regression
 from pushforward.tables.reading import Dialect, Table
@@ -37,6 +37,8 @@ from pushforward.tables.spec import Spec
 # One row of a wider network is a batch in itself.
 _MOST_BATCHED_UNITS = 1024
 _CHUNK_CELLS = 2**17
+# A law holds only numbers, so this one stands for a blank on its way to a model that reads blanks.
+AS_BLANK = -(2.0**100)
 
 
 @dataclass(frozen=True)
@@ -69,14 +71,26 @@ class Reading(NamedTuple):
     def has_blanks(self) -> bool:
         return any(map(math.isnan, self.values))
 
-    def without_blanks(self) -> tuple[Floats, Floats]:
-        """Both as arrays, with a blank as an exact 0."""
-        return np.array([0.0 if math.isnan(value) else value for value in self.values]), np.array(self.std)
+    @property
+    def limits(self) -> dict[int, tuple[float, float]]:
+        return {k: (value.low, value.high) for k, value in enumerate(self.values) if type(value) is Censored}
+
+    def without_blanks(self, undrawn: Sequence[int] = ()) -> tuple[Floats, Floats]:
+        """Both as arrays, with a blank as an exact 0, or as `AS_BLANK` if it is `undrawn`."""
+        values = [0.0 if math.isnan(value) else value for value in self.values]
+        for k in undrawn:
+            values[k] = AS_BLANK
+        return np.array(values), np.array(self.std)
 
 
 @dataclass(frozen=True)
 class Job:
-    """A model matched to a table. The answer to a row depends on that row and the job alone."""
+    """A model matched to a table. The answer to a row depends on that row and the job alone.
+
+    Attributes:
+        seen_blank: The inputs in which the model itself reads a blank.
+        blank_question: The question for a row that has such a blank.
+    """
 
     settings: Settings
     header: tuple[str, ...]
@@ -85,6 +99,8 @@ class Job:
     notation: Notation
     question: Regression | Classification
     blank_model: BlankModel | None
+    seen_blank: frozenset[int] = frozenset()
+    blank_question: Regression | Classification | None = None
 
     @cached_property
     def number_columns(self) -> list[str]:
@@ -154,6 +170,12 @@ class Job:
         refuse_stray_cells(row, len(self.header))
         values = self.features.read(row, self.notation)
         if self.blank_model is None and any(map(math.isnan, values)):
+            for k, value in enumerate(values):
+                if isinstance(value, Censored):
+                    raise TableError(
+                        f"column {self.features.names[k]!r}: {quoted(row[self.features.columns[k]])} is only a "
+                        "limit; pass --train to allow for such censored readings, or write a number"
+                    )
             blank = listed(name for name, v in zip(self.features.names, values, strict=True) if math.isnan(v))
             raise TableError(f"column {blank}: blank; fill it in, or pass --train to allow for blanks")
         std = self.noise.std(row, values, self.notation)
@@ -162,20 +184,29 @@ class Job:
                 values[k] = float(round(values[k]))
         return Reading(values, std)
 
+    def undrawn(self, reading: Reading) -> list[int]:
+        """The row's blanks that go to the model as they are."""
+        return [k for k in self.seen_blank if math.isnan(v := reading.values[k]) and type(v) is not Censored]
+
+    def question_for(self, reading: Reading) -> Regression | Classification:
+        return self.blank_question if self.blank_question and self.undrawn(reading) else self.question
+
     def law(self, reading: Reading) -> Law:
-        noise = self.noise.law(*reading.without_blanks())
-        return noise if self.blank_model is None else self.blank_model.law(np.array(reading.values), noise)
+        noise = self.noise.law(*reading.without_blanks(undrawn := self.undrawn(reading)))
+        if self.blank_model is None:
+            return noise
+        return self.blank_model.law(np.array(reading.values), noise, reading.limits, undrawn)
 
     def components(self, reading: Reading) -> list[Component]:
         """The same law for `sample_row`, or none if `propagate` should take the row."""
-        if not self.samples_rows:
+        if not self.samples_rows or reading.limits or self.undrawn(reading):
             return []
         noise = self.noise.component(*reading.without_blanks())
         if self.blank_model is None or not reading.has_blanks:
             # An exact answer is worth its set-up, unless it rests on a model of blanks.
             return [noise] if noise.rank > (MAX_NORMAL_RANK if self.settings.method == "auto" else 0) else []
         components = self.blank_model.components(np.array(reading.values), noise)
-        return components if components[0].rank else []
+        return components if components and components[0].rank else []
 
     def seed(self, reading: Reading) -> int:
         """A row's own seed, so that rows do not all err the same way. It does not depend on their order."""
@@ -184,8 +215,15 @@ class Job:
         return int(self.settings.seed) << 32 | zlib.crc32(numbers.tobytes())
 
     def propagate(self, reading: Reading) -> Distribution:
-        method, tol = self.settings.method, self.settings.tol
-        return propagate(self.question.net, self.law(reading), method, tol, self.seed(reading))
+        net, law = self.question_for(reading).net, self.law(reading)
+        method, tol, seed = self.settings.method, self.settings.tol, self.seed(reading)
+        try:
+            return propagate(net, law, method, tol, seed)
+        except UnsupportedError:
+            # Blanks that keep to a support, or that the model reads, leave some methods nothing to work on.
+            if method == "auto" or not reading.has_blanks:
+                raise
+            return propagate(net, law, "auto", tol, seed)
 
     @property
     def budgets(self) -> list[tuple[int | None, str]]:

@@ -7,6 +7,7 @@ from pushforward import methods
 from pushforward.analysis.problem import check_seed, check_tolerance
 from pushforward.graph.folding import frozen
 from pushforward.graph.network import Network
+from pushforward.tables.blankness import seeing_blanks
 from pushforward.tables.features import (
     feature_names,
     match_features,
@@ -43,7 +44,7 @@ def prepare(net: Network, rows: Any, train: Any, settings: Settings) -> tuple[Jo
         question,
         learn_blanks(train, table, features, settings),
     )
-    job = checked_job(job, net, table)
+    job = seeing_blanks(checked_job(job, net, table), net)
     _mention_surprises(job)
     return job, table
 

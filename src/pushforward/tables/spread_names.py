@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
+from pushforward.tables.names import nearest
+
 Words: TypeAlias = tuple[str, ...]
 
 STD_SUFFIX = "_std"
@@ -39,6 +41,7 @@ _POSSIBLE = _SURE | {
 _WORD = re.compile(rf"[±%{_SIGMA}{_DELTA}]|\d+|[^\W\d_{_SIGMA}{_DELTA}]+")
 _HUMP = re.compile("(?<=[a-z])(?=[A-Z])")
 _MOST_WORDS = 24
+_ALIKE = 0.5
 
 
 class Claim(NamedTuple):
@@ -91,7 +94,9 @@ class SpreadNames:
         ):
             return False
         if follows_a_reading:
-            return name[-1] in _POSSIBLE or not _SURE.isdisjoint(name)
+            stem = " ".join(word for word in name if word not in _POSSIBLE)
+            is_alike = nearest(stem, [" ".join(self._words[column - 1])], _ALIKE) if stem else name != ("u",)
+            return not _SURE.isdisjoint(name) or bool(is_alike and not _POSSIBLE.isdisjoint(name))
         return name[-1] in _SURE or name[0] in _SURE
 
     def _owned(self, stem: Words, is_std: bool) -> Claim | None:

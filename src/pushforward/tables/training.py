@@ -7,6 +7,7 @@ import numpy as np
 
 from pushforward.arrays import Floats
 from pushforward.errors import TableError
+from pushforward.tables.cells import Censored
 from pushforward.tables.features import (
     Features,
     columns_named,
@@ -21,15 +22,22 @@ from pushforward.tables.reading import Dialect, Table, open_table
 def learn_blanks(train: Any, rows: Table, features: Features, settings: Settings) -> BlankModel | None:
     if train is None:
         return None
-    values = read_training(train, rows, features, replace(settings.dialect, sheet=None))
+    values, limits = read_training(train, rows, features, replace(settings.dialect, sheet=None))
     categorical = list(features.labels)
     return fit_blanks(
-        values, features.names, categorical=categorical, kind=settings.blanks, seed=settings.seed
+        values,
+        features.names,
+        categorical=categorical,
+        limits=limits,
+        kind=settings.blanks,
+        seed=settings.seed,
     )
 
 
-def read_training(source: Any, like: Table, features: Features, dialect: Dialect) -> Floats:
-    """The features [rows, inputs] of a training table, matched by name. NaN stands for a blank."""
+def read_training(
+    source: Any, like: Table, features: Features, dialect: Dialect
+) -> tuple[Floats, tuple[Floats, Floats] | None]:
+    """The features [rows, inputs] of a training table, matched by name, and the `limits` of `fit_blanks`."""
     table = open_table(source, dialect, features.names)
     columns = columns_named(
         features.names, features.ignored, table, "The training table needs every feature, by name."
@@ -43,13 +51,19 @@ def read_training(source: Any, like: Table, features: Features, dialect: Dialect
             )
     own = replace(features, columns=columns)
     notation = table.notation(own.numeric_columns, dialect.decimal)
-    rows = []
+    rows, censored = [], dict[tuple[int, int], Censored]()
     for number, row in enumerate(table.rows(), 1):
         try:
             refuse_stray_cells(row, len(table.header))
-            rows.append(np.array(own.read(row, notation)))
+            rows.append(np.array(cells := own.read(row, notation)))
         except TableError as cause:
             raise TableError(f"Cannot train on {table.name}: row {number}, {cause}.") from None
+        censored |= {(number - 1, k): cell for k, cell in enumerate(cells) if isinstance(cell, Censored)}
     values = np.reshape(rows, (-1, len(features.names)))
     values[:, list(features.whole)] = values[:, list(features.whole)].round()
-    return values
+    if not censored:
+        return values, None
+    lows, highs = np.full(values.shape, -np.inf), np.full(values.shape, np.inf)
+    for place, cell in censored.items():
+        lows[place], highs[place] = cell.low, cell.high
+    return values, (lows, highs)

@@ -118,4 +118,4 @@ class ComponentSample:
         return evaluate(self._evaluator.body, frame[0] + coordinates.T @ frame[1:])
 
     def _at_variates(self, z: Floats) -> Floats:
-        return self._body(self._component.coordinates(z.astype(np.float32)))
+        return self._body(self._component.coordinates(z.astype(np.float32), rounded=False))

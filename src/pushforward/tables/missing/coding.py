@@ -1,4 +1,4 @@
-"""The coordinates in which blanks are modelled: standard scores, and indicators of discrete values."""
+"""The coordinates in which blanks are modelled: scores of numbers, and indicators of discrete values."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -7,20 +7,12 @@ import numpy as np
 from scipy.special import softmax
 
 from pushforward.arrays import Floats, Ints
-from pushforward.laws.base import Law
+from pushforward.tables.missing.margins import Margin, choose_margins
 
 # The variance added to every code. It keeps exactly dependent columns invertible.
 RIDGE = 1e-4
 # In any cluster of rows, a discrete value has at least this fraction of its overall frequency.
 LEAST_LIKELY = 0.01
-
-
-class Outcome(NamedTuple):
-    """With probability `weight`, the discrete blanks are `values` and the others follow `law`, if any."""
-
-    weight: float
-    values: Floats
-    law: Law | None
 
 
 class Moments(NamedTuple):
@@ -40,6 +32,7 @@ class Coding:
 
     Attributes:
         levels: For each discrete feature's position, the values that it takes in the training rows.
+        margins: For each of the other features, how its values and its scores, which are its codes, go together.
         feature_of: The feature [codes] that each code belongs to.
         is_choice: Which codes [codes] are indicators.
     """
@@ -53,14 +46,21 @@ class Coding:
         _, self._firsts, self._owners = np.unique(self.feature_of, return_index=True, return_inverse=True)
         self.is_choice = ~np.isnan(self._indicates)
         self._centre, self._scale = np.zeros(sum(widths)), np.ones(sum(widths))
-        for j in np.unique(self.feature_of):
-            column, codes = train[~np.isnan(train[:, j]), j], self.codes_of(j)
-            if j in self.levels:
-                frequency = np.unique(column, return_counts=True)[1] / len(column)
-                self._centre[codes], self._scale[codes] = frequency, np.sqrt(frequency * (1 - frequency))
-            else:
-                self._centre[codes], self._scale[codes] = column.mean(), column.std()
+        for j in self.levels:
+            frequency = np.unique(train[~np.isnan(train[:, j]), j], return_counts=True)[1]
+            frequency, codes = frequency / frequency.sum(), self.codes_of(j)
+            self._centre[codes], self._scale[codes] = frequency, np.sqrt(frequency * (1 - frequency))
+        varies = self.is_choice & (self._scale > 0)
         self._scale[self._scale == 0] = 1
+        self._scored: dict[int, Margin] = {}
+        numbers = {j: column for j, column in enumerate(train.T) if j not in self.levels}
+        self.margins = choose_margins(numbers, self.encode(train)[:, varies])
+        for j, margin in self.margins.items():
+            (code,) = self.codes_of(j)
+            if margin.is_straight:
+                self._centre[code], self._scale[code] = margin.support.moments
+            else:
+                self._scored[code] = margin
 
     def codes_of(self, features: int | Ints) -> Ints:
         return np.flatnonzero(np.isin(self.feature_of, features))
@@ -68,6 +68,8 @@ class Coding:
     def encode(self, rows: Floats) -> Floats:
         """Codes [rows, codes]. They are NaN for a blank, and for a value of a choice that training lacks."""
         codes = rows[:, self.feature_of]
+        for code, margin in self._scored.items():
+            codes[:, code] = margin.score(codes[:, code])
         if self.levels:
             matches = codes == self._indicates
             seen = np.logical_or.reduceat(matches, self._firsts, axis=1)
@@ -90,5 +92,5 @@ class Coding:
         return softmax(np.log(prior) + (before.distances(at) - after.distances(at)) / 2, axis=-1)
 
     def units(self, codes: Ints) -> tuple[Floats, Floats]:
-        """The centres and scales that turn these codes back into the table's units."""
+        """The centres and scales that turn these codes of choices back into indicators."""
         return self._centre[codes], self._scale[codes]

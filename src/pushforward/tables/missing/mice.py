@@ -1,29 +1,32 @@
 """Blanks as a kernel density estimate of multiple imputations, as in Krapf et al. (AAAI 2024).
 
-The imputations are by chained equations with predictive mean matching (van Buuren and Groothuis-Oudshoorn,
-2011): a blank takes the value of a training row whose regression prediction is near its own.
+The imputations are by chained equations with local residual draws (Schenker and Taylor, 1996): a blank takes
+its regression's prediction, plus the error of that regression on a training row with a similar prediction.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pushforward.arrays import Floats, Ints
-from pushforward.laws.gaussian_mixture import KDE
-from pushforward.laws.parts import UnitNormals
-from pushforward.methods.sampling.component import Component
-from pushforward.tables.missing.coding import RIDGE, Coding, Moments, Outcome
+from pushforward.laws.curve import Curve
+from pushforward.tables.missing.censoring import cut
+from pushforward.tables.missing.coding import RIDGE, Coding, Moments
+from pushforward.tables.missing.imputation import Imputation
 
 IMPUTATIONS = 50
 
-_DONORS = 5
+# Fewer than this cannot show the tails that a 95% interval needs.
+_DONORS = 100
 _SWEEPS = 10
+_TIED = 1e-9
 
 
 class _Equation(NamedTuple):
-    """The regression of one feature's `codes` on all others, and the `donors` [n, codes] of its values.
+    """The regression of one feature's `codes` on all others, and its `errors` [n] on rows left out of it.
 
-    Donors are in the rising order of their `predictions` for the first code. `overall` holds the codes'
+    Those are of the first code, in the rising order of its `predictions`. `overall` holds the codes'
     moments, and `residual` the covariance that the regression leaves.
     """
 
@@ -33,15 +36,16 @@ class _Equation(NamedTuple):
     intercept: Floats
     residual: Floats
     predictions: Floats
-    donors: Floats
+    errors: Floats
 
 
 class ChainedEquations:
     """Every row is imputed from the same random numbers, so that its law depends on no other row."""
 
     def __init__(self, train: Floats, coding: Coding, seed: int) -> None:
-        self._coding, self._seed = coding, seed
-        rows, rng = coding.encode(train), np.random.default_rng(seed)
+        self._coding, self._seed, rng = coding, seed, np.random.default_rng(seed)
+        train = rng.permutation(train)
+        rows = coding.encode(train)
         blank = np.isnan(train)
         features = np.unique(coding.feature_of)
         rows[np.isnan(rows)] = 0
@@ -50,42 +54,27 @@ class ChainedEquations:
                 equation = _regress(rows[~blank[:, j]], coding.codes_of(j))
                 rows[np.ix_(blank[:, j], equation.codes)] = self._impute(j, equation, rows[blank[:, j]], rng)
         self._equations = {j: _regress(rows[~blank[:, j]], coding.codes_of(j)) for j in features}
-        self._rows = rng.permutation(rows)
+        self._rows = rows
 
-    def outcomes(self, row: Floats, discrete: Ints, continuous: Ints) -> list[Outcome]:
-        draws, codes = self._imputations(row), self._coding.codes_of(continuous)
-        centre, scale = self._coding.units(codes)
-        numbers, choices = centre + scale * draws[:, codes], np.empty((IMPUTATIONS, len(discrete)))
+    def impute(
+        self, codes: Floats, discrete: Ints, continuous: Ints, limits: Mapping[int, tuple[float, float]]
+    ) -> tuple[Imputation, dict[int, Curve]]:
+        """Some of the features whose `codes` [1, codes] are NaN, and the warps of those with `limits`."""
+        draws, values = self._imputations(codes), np.empty((IMPUTATIONS, len(discrete)))
         for k, j in enumerate(discrete):
-            choices[:, k] = self._coding.levels[j][draws[:, self._equations[j].codes].argmax(axis=1)]
-        combinations, which = np.unique(choices, axis=0, return_inverse=True)
-        return [
-            Outcome(np.mean(which == c), values, KDE(numbers[which == c]) if len(continuous) else None)
-            for c, values in enumerate(combinations)
-        ]
+            values[:, k] = self._coding.levels[j][draws[:, self._equations[j].codes].argmax(axis=1)]
+        weights, scores = np.full(IMPUTATIONS, 1 / IMPUTATIONS), draws[:, self._coding.codes_of(continuous)]
+        kernel = _kernel(scores, values)[None]
+        if not limits:
+            return Imputation(weights, values, scores, kernel, np.zeros(IMPUTATIONS, np.intp)), {}
+        at = dict(zip(continuous.searchsorted(list(limits)).tolist(), limits.values(), strict=True))
+        weights, scores, covs, warps = cut(weights, scores, kernel.repeat(IMPUTATIONS, axis=0), at)
+        found = Imputation(weights, values, scores, covs, np.arange(IMPUTATIONS))
+        return found.pruned(), dict(zip(limits, warps.values(), strict=True))
 
-    def components(self, row: Floats, discrete: Ints, continuous: Ints, noise: Component) -> list[Component]:
-        """The same outcomes, each of their kernels added to the `noise` of the row with its blanks at 0."""
-        components = []
-        for weight, values, law in self.outcomes(row, discrete, continuous):
-            shift, factor = np.zeros(len(row)), np.zeros((len(continuous), len(row)))
-            shift[discrete] = values
-            if law is None:
-                components.append(noise.plus_normal(weight, shift, factor))
-                continue
-            for part in law.parts():
-                assert isinstance(part.measure, UnitNormals)
-                factor[: part.embedding.rank, continuous] = part.embedding.basis().T
-                for centre, share in zip(
-                    part.embedding(part.measure.centres), part.measure.weights, strict=True
-                ):
-                    shift[continuous] = centre
-                    components.append(noise.plus_normal(weight * part.weight * share, shift, factor))
-        return components
-
-    def _imputations(self, row: Floats) -> Floats:
+    def _imputations(self, codes: Floats) -> Floats:
         """The codes [imputations, codes] at the ends of independent chains."""
-        rng, codes = np.random.default_rng(self._seed), self._coding.encode(row[None])
+        rng = np.random.default_rng(self._seed)
         unknown = {j: self._equations[j] for j in np.unique(self._coding.feature_of[np.isnan(codes[0])])}
         # Chains hardly move among nearly dependent blanks, so they start from the most similar rows.
         nearest = np.nansum((self._rows - codes) ** 2, axis=1).argsort(kind="stable")[:IMPUTATIONS]
@@ -101,7 +90,18 @@ class ChainedEquations:
             given = Moments(expected, equation.residual)
             below = self._coding.level_probabilities(feature, equation.overall, given).cumsum(axis=1)[:, :-1]
             return self._coding.level_codes(feature)[(below < rng.random((len(rows), 1))).sum(axis=1)]
-        return equation.donors[_match(equation.predictions, expected[:, 0], rng)]
+        return expected + _local_errors(equation, expected[:, 0], rng)[:, None]
+
+
+def _kernel(scores: Floats, values: Floats) -> Floats:
+    """The covariance at Scott's bandwidth of `scores` [n, d], within the groups that have equal `values`."""
+    group = np.unique(values, axis=0, return_inverse=True)[1].ravel()
+    members = group[:, None] == np.arange(group.max() + 1)
+    (n, d), groups = scores.shape, members.shape[1]
+    if groups > n / 2:
+        members, groups = np.ones((n, 1), bool), 1
+    apart = scores - members @ (members.T @ scores / members.sum(axis=0)[:, None])
+    return n ** (-2 / (d + 4)) * (apart.T @ apart / (n - groups) + RIDGE * np.eye(d))
 
 
 def _regress(rows: Floats, codes: Ints) -> _Equation:
@@ -110,23 +110,22 @@ def _regress(rows: Floats, codes: Ints) -> _Equation:
     others -= mean
     others[:, codes] = 0
     own = rows[:, codes] - mean[codes]
-    slopes: Any = np.linalg.solve(others.T @ others + np.eye(len(mean)), others.T @ own)
+    solver: Any = np.linalg.solve(others.T @ others + np.eye(len(mean)), others.T)
+    slopes, leverage = solver @ own, np.sum(others * solver.T, axis=1) + 1 / (len(rows) + 1)
     fitted = others @ slopes
     cov, residual = (v.T @ v / len(rows) + RIDGE * np.eye(len(codes)) for v in (own, own - fitted))
-    order, intercept = np.argsort(fitted[:, 0]), mean[codes] - mean @ slopes
-    predictions, donors = fitted[order, 0] + mean[codes[0]], rows[:, codes][order]
-    return _Equation(codes, slopes, Moments(mean[codes], cov), intercept, residual, predictions, donors)
+    order = np.argsort(fitted[:, 0], kind="stable")
+    predictions, errors = fitted[order, 0] + mean[codes[0]], ((own - fitted)[:, 0] / (1 - leverage))[order]
+    intercept = mean[codes] - mean @ slopes
+    return _Equation(codes, slopes, Moments(mean[codes], cov), intercept, residual, predictions, errors)
 
 
-def _match(predictions: Floats, wanted: Floats, rng: np.random.Generator) -> Ints:
-    """For each wanted value, one of the donors nearest to it, or of all those that tie with such a one."""
-    width = min(2 * _DONORS, len(predictions))
-    start = (np.searchsorted(predictions, wanted) - _DONORS).clip(0, len(predictions) - width)
-    window = predictions[start[:, None] + np.arange(width)]
-    by_distance = abs(window - wanted[:, None]).argsort(axis=1)
-    picked = predictions[
-        start + by_distance[np.arange(len(wanted)), rng.integers(min(_DONORS, width), size=len(wanted))]
-    ]
-    return rng.integers(
-        np.searchsorted(predictions, picked), np.searchsorted(predictions, picked, side="right")
-    )
+def _local_errors(equation: _Equation, wanted: Floats, rng: np.random.Generator) -> Floats:
+    """For each wanted prediction, an error from among the nearest, spread evenly over their ranks."""
+    predictions, width = equation.predictions, min(_DONORS, len(equation.predictions))
+    first, last = (predictions.searchsorted(wanted + side, "right") for side in (-_TIED, _TIED))
+    middle = first + (rng.random(len(wanted)) * (last - first)).astype(np.intp)
+    start = (middle - width // 2).clip(0, len(predictions) - width)
+    errors = np.sort(equation.errors[start[:, None] + np.arange(width)], axis=1)
+    ranks = (rng.permutation(len(wanted)) + rng.random(len(wanted))) / len(wanted) * width
+    return errors[np.arange(len(wanted)), ranks.astype(np.intp)]

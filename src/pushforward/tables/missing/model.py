@@ -1,7 +1,8 @@
 """The law of a row that has blank cells, and noise on its other cells."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,14 +10,19 @@ from pushforward.arrays import Floats, Ints, as_floats
 from pushforward.errors import TableError
 from pushforward.laws.base import Law
 from pushforward.laws.checks import listed
-from pushforward.laws.mixture import Mixture
+from pushforward.laws.curve import Curve
+from pushforward.laws.mapped import Mapped
 from pushforward.laws.normal import Normal
 from pushforward.laws.partial import Partial
 from pushforward.laws.product import Product
 from pushforward.methods.sampling.component import Component
-from pushforward.tables.missing.coding import Coding, Outcome
+from pushforward.tables.missing.censoring import with_censored_drawn
+from pushforward.tables.missing.coding import Coding
+from pushforward.tables.missing.curves import ColumnCurves
+from pushforward.tables.missing.imputation import Imputation
 from pushforward.tables.missing.mice import ChainedEquations
 from pushforward.tables.missing.mixture import ConditionalMixture
+from pushforward.tables.missing.strays import stray_values
 
 _IMPUTERS: dict[str, type[ConditionalMixture | ChainedEquations]] = {
     "mixture": ConditionalMixture,
@@ -33,57 +39,104 @@ _FARTHEST = 1e6
 _ROWS_FOR_EACH_COLUMN = 50
 # Variances are held in the table's units, so a column's spread must be between this and its inverse.
 _WIDEST = 1e150
-# One training value this many standard deviations from the others is pointed out.
-_STRAY = 50
+
+# For each feature whose cell is such as "<0.5", the least and the greatest value that it can have.
+Limits: TypeAlias = Mapping[int, tuple[float, float]]
 
 
 class BlankModel:
-    """What the training rows say of blank cells. `fit_blanks` makes one."""
+    """What the training rows say of blank cells. `fit_blanks` makes one.
+
+    Attributes:
+        rows: Those that it learnt from, with NaN for a blank.
+    """
 
     def __init__(
-        self, imputer: ConditionalMixture | ChainedEquations, coding: Coding, names: Sequence[str]
+        self, kind: str, rows: Floats, coding: Coding, names: Sequence[str], strays: Floats, seed: int
     ) -> None:
-        self._imputer, self._coding, self._names = imputer, coding, tuple(names)
+        self.rows, self._coding, self._names, self._strays = rows, coding, tuple(names), strays
+        self._imputer = _IMPUTERS[kind](rows, coding, seed)
+        self._curves = ColumnCurves(coding.margins, len(names))
         self._is_discrete = np.isin(np.arange(len(names)), list(coding.levels))
         self._is_untrained = ~np.isin(np.arange(len(names)), coding.feature_of)
 
-    def law(self, row: Floats, noise: Law | None = None) -> Law:
+    def law(
+        self,
+        row: Floats,
+        noise: Law | None = None,
+        limits: Limits | None = None,
+        undrawn: Collection[int] = (),
+    ) -> Law:
         """The law of a whole row [features], in which NaN marks a blank.
 
-        `noise` is the law of the row with each blank set to any known number. Blanks are conditioned on the
-        readings in `row`, and are independent of the noise on them.
+        `noise` is the law of the row with each blank set to any known number, which those that are `undrawn`
+        keep. Blanks are conditioned on the readings in `row`, and are independent of the noise on them.
         """
         row = as_floats(row, "row")
-        blanks = np.flatnonzero(np.isnan(row))
+        blanks = np.setdiff1d(np.flatnonzero(np.isnan(row)), np.array(list(undrawn), np.intp))
         if not len(blanks):
             return noise or Normal(row, std=0)
-        self._check(row)
-        discrete = self._is_discrete[blanks]
-        outcomes = self._imputer.outcomes(row, blanks[discrete], blanks[~discrete])
-        laws = [_outcome_law(outcome, discrete) for outcome in outcomes]
-        law = Mixture(laws, [outcome.weight for outcome in outcomes]) if len(laws) > 1 else laws[0]
-        return Partial(row, blanks, law) if noise is None else Product(noise, blanks, law)
+        row, within = self._censored(row, limits or {})
+        settled, blanks = blanks[~np.isnan(row[blanks])], blanks[np.isnan(row[blanks])]
+        if noise is not None and len(settled):
+            noise = Product(noise, settled, Normal(row[settled], std=0))
+        if not len(blanks):
+            return noise or Normal(row, std=0)
+        discrete, continuous = blanks[self._is_discrete[blanks]], blanks[~self._is_discrete[blanks]]
+        scores = {j: (start, stop) for j, (start, stop, _) in within.items()}
+        found, warps = self._imputer.impute(self._codes(row, blanks), discrete, continuous, scores)
+        curves = {j: self._coding.margins[j].curve for j in continuous.tolist()}
+        curves |= {j: curve.after(warps[j]) for j, (*_, curve) in within.items()}
+        if isinstance(found, Imputation):
+            found, bent = self._curves.straightened(found, continuous, continuous.searchsorted(list(within)))
+            curves = {j: curves[j] for j in continuous[bent].tolist()}
+        at, own = np.r_[discrete, continuous], found.law() if isinstance(found, Imputation) else found
+        law = Partial(row, at, own) if noise is None else Product(noise, at, own)
+        return Mapped(law, curves) if curves else law
 
     def components(self, row: Floats, noise: Component) -> list[Component]:
-        """`law` as bare arrays, for a row with blanks whose `noise` has them at 0."""
-        self._check(row)
+        """`law` as bare arrays, for a row whose `noise` has its blanks at 0; none if they are too many."""
         (blanks,) = np.isnan(row).nonzero()
-        discrete = self._is_discrete[blanks]
-        return self._imputer.components(row, blanks[discrete], blanks[~discrete], noise)
+        is_discrete = self._is_discrete[blanks]
+        discrete, continuous = blanks[is_discrete], blanks[~is_discrete]
+        found, _ = self._imputer.impute(self._codes(row, blanks), discrete, continuous, {})
+        return (
+            self._curves.components(found, discrete, continuous, noise)
+            if isinstance(found, Imputation)
+            else []
+        )
 
-    def _check(self, row: Floats) -> None:
-        (untrained,) = (np.isnan(row) & self._is_untrained).nonzero()
-        if len(untrained):
+    def _censored(self, row: Floats, limits: Limits) -> tuple[Floats, dict[int, tuple[float, float, Curve]]]:
+        """The row with each choice that its limits settle, and `Margin.within` of the other features."""
+        row, within = row.copy(), {}
+        for j, (low, high) in sorted(limits.items()):
+            if j in self._coding.margins and (found := self._coding.margins[j].within(low, high)):
+                within[j] = found
+            elif not self._is_untrained[j]:
+                levels = self._coding.levels.get(j, np.empty(0))
+                if not len(levels := levels[(low <= levels) & (levels <= high)]):
+                    raise TableError(
+                        f"No training value in {listed([j], self._names)} is within this row's limit. Write "
+                        "a number there, or give training rows that have such values."
+                    )
+                row[j] = levels[0] if len(levels) == 1 else np.nan
+        return row, within
+
+    def _codes(self, row: Floats, blanks: Ints) -> Floats:
+        """[1, codes]. A value that was left out of the training rows says nothing here either."""
+        if len(untrained := blanks[self._is_untrained[blanks]]):
             raise TableError(
                 f"The training rows have no value in {listed(untrained, self._names)}, so a blank there "
                 "cannot be modelled. Fill it in, or give training rows that have it."
             )
-        far = self._coding.feature_of[abs(self._coding.encode(row[None])[0]) > _FARTHEST]
-        if len(far):
+        known = np.where((row == self._strays).any(axis=0), np.nan, row) if len(self._strays) else row
+        codes = self._coding.encode(known[None])
+        if len(far := self._coding.feature_of[abs(codes[0]) > _FARTHEST]):
             raise TableError(
                 f"The value {row[far[0]]:g} in {listed(far, self._names)} is too far from the training rows "
                 "to say anything of this row's blanks. Check its units."
             )
+        return codes
 
 
 def fit_blanks(
@@ -91,6 +144,7 @@ def fit_blanks(
     names: Sequence[str],
     *,
     categorical: Collection[int] = (),
+    limits: tuple[Floats, Floats] | None = None,
     kind: str = BLANK_MODELS[0],
     seed: int = 0,
 ) -> BlankModel:
@@ -100,12 +154,17 @@ def fit_blanks(
         train: [rows, features], with NaN for a blank.
         names: One for each feature.
         categorical: The positions of the discrete features. One with at most two values is discrete anyway.
+        limits: The least and the greatest value [rows, features] of the NaNs that are censored; else infinite.
         kind: "mixture" conditions a Gaussian mixture; "mice" smooths multiple imputations.
     """
     check_blank_model(kind)
     train = _checked_rows(as_floats(train, "train"), names)
-    train = train[_sample(train, seed)]
+    strays = _blank_strays(train, names, categorical)
     _check_spreads(train, names, categorical)
+    if limits is not None:
+        train = with_censored_drawn(train, *limits, np.random.default_rng(seed))
+    train = train[~np.isnan(train).all(axis=1)]
+    train = train[_sample(train, seed)]
     coding = Coding(train, categorical)
     if len(coding.feature_of) > MOST_COLUMNS:
         widths = np.bincount(coding.feature_of)
@@ -114,7 +173,7 @@ def fit_blanks(
             f"({names[int(widths.argmax())]} takes {widths.max()}); the limit is {MOST_COLUMNS}. "
             "Fill the blanks in."
         )
-    return BlankModel(_IMPUTERS[kind](train, coding, seed), coding, names)
+    return BlankModel(kind, train, coding, names, strays, seed)
 
 
 def check_blank_model(kind: str) -> None:
@@ -131,10 +190,25 @@ def _checked_rows(train: Floats, names: Sequence[str]) -> Floats:
         raise TableError(
             f"Training row {row + 1} is infinite in column {names[column]}. Correct or blank it."
         )
-    used = train[~np.isnan(train).all(axis=1)]
-    if len(used) < 2:
-        raise TableError(f"Modelling blanks needs at least 2 training rows with values; got {len(used)}.")
-    return used
+    if (used := np.count_nonzero(~np.isnan(train).all(axis=1))) < 2:
+        raise TableError(f"Modelling blanks needs at least 2 training rows with values; got {used}.")
+    return train.copy()
+
+
+def _blank_strays(train: Floats, names: Sequence[str], categorical: Collection[int]) -> Floats:
+    """Blank the values that are no readings. Returns them [most in a column, features], filled up with NaN."""
+    found = [[] if j in categorical else stray_values(x[~np.isnan(x)]) for j, x in enumerate(train.T)]
+    strays = np.full((max(map(len, found)), len(names)), np.nan)
+    for j, values in enumerate(found):
+        if values:
+            (rows,) = np.isin(train[:, j], values).nonzero()
+            logging.getLogger("pushforward").warning(
+                "Training row %d has %g in column %s, far from the other values. It is taken as blank%s.",
+                *(rows[0] + 1, train[rows[0], j], names[j]),
+                f", as are {len(rows) - 1} more there" if len(rows) > 1 else "",
+            )
+            strays[: len(values), j], train[rows, j] = values, np.nan
+    return strays
 
 
 def _check_spreads(train: Floats, names: Sequence[str], categorical: Collection[int]) -> None:
@@ -148,13 +222,6 @@ def _check_spreads(train: Floats, names: Sequence[str], categorical: Collection[
                 f"The training values in column {names[j]} vary by {apart.max():.0e}, and a float cannot hold "
                 "their variance. Change the column's units."
             )
-        if apart.max() > _STRAY * np.sqrt(np.mean(np.sort(apart)[:-1] ** 2)):
-            logging.getLogger("pushforward").warning(
-                "The training value %g in column %s is far from all the others, and may make blanks there much "
-                "too uncertain. If it is a mistake or a code for a missing value, blank it.",
-                values[apart.argmax()],
-                names[j],
-            )
 
 
 def _sample(train: Floats, seed: int) -> Ints:
@@ -162,10 +229,3 @@ def _sample(train: Floats, seed: int) -> Ints:
     order = np.random.default_rng(seed).permutation(len(train))
     sparse = [order[filled[order]][:_ROWS_FOR_EACH_COLUMN] for filled in ~np.isnan(train.T)]
     return np.unique(np.concatenate([order[:MOST_ROWS], *sparse]))
-
-
-def _outcome_law(outcome: Outcome, discrete: np.ndarray) -> Law:
-    """The law of the blanks, of which the mask `discrete` marks those that the outcome fixes."""
-    x = np.zeros(len(discrete))
-    x[discrete] = outcome.values
-    return Normal(x, std=0) if outcome.law is None else Partial(x, ~discrete, outcome.law)
