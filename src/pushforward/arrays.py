@@ -108,8 +108,8 @@ def by_name(
 
 def labelled(values: Any, name: str, error: Error = ArgumentError) -> Labelled:
     """A float64 copy of a number, sequence, dict, array, tensor, series or frame, with its labels."""
-    if type(values) is np.ndarray and values.dtype.kind in "fiub":
-        return Labelled(np.array(values, dtype=np.float64), (None,) * values.ndim, name, error)
+    if type(values) is float or (type(values) is np.ndarray and values.dtype.kind in "fiub"):
+        return Labelled(np.array(values, dtype=np.float64), (None,) * np.ndim(values), name, error)
     refuse_units(values, name, error)
     if fields := _fields(values):
         return _stacked(list(fields.values()), tuple(map(str, fields)), name, error)
@@ -136,7 +136,7 @@ def refuse_units(values: Any, name: str, error: Error = ArgumentError) -> None:
 
 def _has(values: Any, attribute: str) -> bool:
     """Whether this is a true attribute: pandas and xarray also serve a column called "unit" as one."""
-    return inspect.getattr_static(values, attribute, None) is not None
+    return type(values) not in (int, list, tuple) and inspect.getattr_static(values, attribute, None) is not None
 
 
 def _is_bare(values: list[Any] | tuple[Any, ...]) -> bool:

@@ -86,7 +86,9 @@ def _refined(masses: Masses, edges: Floats) -> tuple[Floats, Floats]:
         both, revision = left + right, abs(left + right - mass[pending])
         mass[pending] = both
         tail = np.minimum(mass.cumsum(), mass[::-1].cumsum()[::-1])[pending]
-        wide = abs(np.diff(_scores(mass)))[pending] > _WIDEST
+        scores = _scores(mass)
+        # Near the end of a support, a quantile bends more sharply the further out its score is.
+        wide = (abs(np.diff(scores)) * np.maximum(abs(scores[1:]) / 2, 1))[pending] > _WIDEST
         rough = wide | (abs(left - right) > _UNEVEN * both) | (revision > _NEGLIGIBLE * tail)
         again = rough & (both + revision > _NEGLIGIBLE * tail + _FURTHEST_TAIL)
         again &= ends - starts > 16 * np.spacing(abs(middles))
