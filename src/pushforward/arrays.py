@@ -136,7 +136,9 @@ def refuse_units(values: Any, name: str, error: Error = ArgumentError) -> None:
 
 def _has(values: Any, attribute: str) -> bool:
     """Whether this is a true attribute: pandas and xarray also serve a column called "unit" as one."""
-    return type(values) not in (int, list, tuple) and inspect.getattr_static(values, attribute, None) is not None
+    return (
+        type(values) not in (int, list, tuple) and inspect.getattr_static(values, attribute, None) is not None
+    )
 
 
 def _is_bare(values: list[Any] | tuple[Any, ...]) -> bool:

@@ -227,6 +227,13 @@ def test_blanks_that_tell_the_model_nothing_are_drawn(add_indicator):
     assert result["std"][0] == pytest.approx(0.8 * slope, rel=0.1)
 
 
+def test_the_training_rows_code_for_missing_is_no_reading():
+    train = frame(20 + scores(300))
+    train.loc[:5, "a"] = -999
+    (status,) = pf.propagate_table(FIRST, frame([[-999, 20]]), train=train)["status"]
+    assert "-999 seems to stand for a missing value" in status
+
+
 def test_clusters_stay_apart():
     train = scores(600, 0) + 12 * (np.arange(600) % 2)[:, None]
     draws = fit_blanks(train, "ab").law(np.array([NAN, 12])).sample(5000)[:, 0]

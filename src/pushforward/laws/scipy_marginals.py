@@ -214,13 +214,14 @@ def _continuous(
         return FrozenContinuous(frozen)
     standard = family(**shapes)
     has_cdf, pdf = _defines(family, "_cdf"), _for_arrays(standard, "pdf")
-    masses = (
-        differencing(_for_arrays(standard, "cdf"), _for_arrays(standard, "sf"))
-        if has_cdf
-        else integrating(pdf)
-    )
     low, high = standard.support()
-    if (table := score_table(masses, low, high)) is not None:
+    # A CDF of SciPy's own may hide an integral for each point.
+    table = score_table(integrating(pdf), low, high) if _defines(family, "_pdf") or not has_cdf else None
+    if table is None and has_cdf:
+        table = score_table(
+            differencing(_for_arrays(standard, "cdf"), _for_arrays(standard, "sf")), low, high
+        )
+    if table is not None:
         ends = frozen.support()
         scaled = SimpleNamespace(pdf=lambda x: pdf((x - loc) / scale) / scale, support=lambda: ends)
         quantiles, firsts = np.unique(loc + scale * table[1], return_index=True)

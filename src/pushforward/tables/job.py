@@ -178,6 +178,12 @@ class Job:
                     )
             blank = listed(name for name, v in zip(self.features.names, values, strict=True) if math.isnan(v))
             raise TableError(f"column {blank}: blank; fill it in, or pass --train to allow for blanks")
+        for k, code in self.blank_model.missing_codes if self.blank_model else ():
+            if values[k] == code:
+                raise TableError(
+                    f"column {self.features.names[k]!r}: {code:g} seems to stand for a missing value in the training "
+                    "rows; blank it here if so, or else take it out of those"
+                )
         std = self.noise.std(row, values, self.notation)
         for k in self.features.whole:
             if not (std[k] or math.isnan(values[k])):

@@ -19,6 +19,8 @@ IMPUTATIONS = 50
 
 # Fewer than this cannot show the tails that a 95% interval needs.
 _DONORS = 100
+# The share of the imputations' variance that smoothing may add. It stands for what they miss by being few.
+_ADDED_VARIANCE = 0.25
 _SWEEPS = 10
 _TIED = 1e-9
 
@@ -64,7 +66,7 @@ class ChainedEquations:
         for k, j in enumerate(discrete):
             values[:, k] = self._coding.levels[j][draws[:, self._equations[j].codes].argmax(axis=1)]
         weights, scores = np.full(IMPUTATIONS, 1 / IMPUTATIONS), draws[:, self._coding.codes_of(continuous)]
-        kernel = _kernel(scores, values)[None]
+        scores, kernel = _smoothed(scores, values)
         if not limits:
             return Imputation(weights, values, scores, kernel, np.zeros(IMPUTATIONS, np.intp)), {}
         at = dict(zip(continuous.searchsorted(list(limits)).tolist(), limits.values(), strict=True))
@@ -93,15 +95,21 @@ class ChainedEquations:
         return expected + _local_errors(equation, expected[:, 0], rng)[:, None]
 
 
-def _kernel(scores: Floats, values: Floats) -> Floats:
-    """The covariance at Scott's bandwidth of `scores` [n, d], within the groups that have equal `values`."""
+def _smoothed(scores: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """Centres [n, d] and a kernel [1, d, d] at Scott's bandwidth, within the groups that have equal `values`.
+
+    Kernels add variance, the more so with many blanks, so all is drawn in until little of that is left.
+    """
     group = np.unique(values, axis=0, return_inverse=True)[1].ravel()
     members = group[:, None] == np.arange(group.max() + 1)
     (n, d), groups = scores.shape, members.shape[1]
     if groups > n / 2:
         members, groups = np.ones((n, 1), bool), 1
     apart = scores - members @ (members.T @ scores / members.sum(axis=0)[:, None])
-    return n ** (-2 / (d + 4)) * (apart.T @ apart / (n - groups) + RIDGE * np.eye(d))
+    added = n ** (-2 / (d + 4))
+    shrinking = min((1 + _ADDED_VARIANCE) / (1 + added), 1)
+    kernel = shrinking * added * (apart.T @ apart / (n - groups) + RIDGE * np.eye(d))
+    return scores - (1 - np.sqrt(shrinking)) * apart, kernel[None]
 
 
 def _regress(rows: Floats, codes: Ints) -> _Equation:

@@ -22,7 +22,7 @@ from pushforward.tables.missing.curves import ColumnCurves
 from pushforward.tables.missing.imputation import Imputation
 from pushforward.tables.missing.mice import ChainedEquations
 from pushforward.tables.missing.mixture import ConditionalMixture
-from pushforward.tables.missing.strays import stray_values
+from pushforward.tables.missing.strays import is_like_a_code, stray_values
 
 _IMPUTERS: dict[str, type[ConditionalMixture | ChainedEquations]] = {
     "mixture": ConditionalMixture,
@@ -49,12 +49,14 @@ class BlankModel:
 
     Attributes:
         rows: Those that it learnt from, with NaN for a blank.
+        missing_codes: The features and values, such as -999, that those rows had in place of a blank.
     """
 
     def __init__(
         self, kind: str, rows: Floats, coding: Coding, names: Sequence[str], strays: Floats, seed: int
     ) -> None:
         self.rows, self._coding, self._names, self._strays = rows, coding, tuple(names), strays
+        self.missing_codes = [(j, value) for (_, j), value in np.ndenumerate(strays) if is_like_a_code(value)]
         self._imputer = _IMPUTERS[kind](rows, coding, seed)
         self._curves = ColumnCurves(coding.margins, len(names))
         self._is_discrete = np.isin(np.arange(len(names)), list(coding.levels))

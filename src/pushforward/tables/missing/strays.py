@@ -28,11 +28,15 @@ def stray_values(values: Floats) -> list[float]:
     return distinct[~kept].tolist()
 
 
+def is_like_a_code(value: float) -> bool:
+    return _CODE.fullmatch(f"{value:.15g}") is not None
+
+
 def _code(distinct: Floats, _: np.ndarray) -> list[int]:
     """The position of an extreme value that is written like a code, such as -999, and stands apart."""
     for at, rest in ((0, distinct[1:]), (-1, distinct[:-1])):
         value, gap = distinct[at], abs(distinct[at] - rest[at])
-        if not _CODE.fullmatch(f"{value:.15g}"):
+        if not is_like_a_code(value):
             continue
         lone_sign = value < 0 <= rest[0] and (value < -90 or gap > 3 * np.diff(rest[:_VARIED]).mean())
         if lone_sign or gap > 2 * np.ptp(rest):
