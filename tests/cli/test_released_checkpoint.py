@@ -31,7 +31,7 @@ def kept(folder):
 
 
 def assert_complete(kept):
-    out = pd.read_csv("out.csv", float_precision="round_trip")
+    out = pd.read_csv("out.csv", engine="pyarrow")
     pd.testing.assert_frame_equal(
         out.loc[kept.index, kept.columns], kept, check_exact=True, check_dtype=False
     )

@@ -8,10 +8,14 @@ from dataclasses import field, make_dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
+from onnx import helper, numpy_helper
 
+from pushforward.frontends.load import model_files
 from pushforward.tables import job, workers
+from pushforward.tables.identity import digest
 from tests.cli.watching import watching_rows
 
 RUN = "run model.onnx rows.csv --std a=1 --tol 0.05 -o out.csv"
@@ -261,3 +265,23 @@ def test_a_table_that_changes_during_the_run_is_refused(cli, folder, monkeypatch
     monkeypatch.setattr(workers, "answer_chunk", meddle)
     assert "changed while it was being read" in cli(RUN).err
     assert {path.name for path in folder.iterdir()} == {"model.onnx", "rows.csv"}
+
+
+def test_models_that_differ_only_in_a_constants_external_data_are_different_runs(folder):
+    def digests(shift):
+        value = numpy_helper.from_array(np.float32([shift, shift]), "value")
+        nodes = [
+            helper.make_node("Constant", [], ["k"], value=value),
+            helper.make_node("Add", ["x", "k"], ["y"]),
+        ]
+        x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["rows", 2]) for name in "xy")
+        model = helper.make_model(helper.make_graph(nodes, "shift", [x], [y]))
+        (path := folder / str(shift) / "model.onnx").parent.mkdir()
+        onnx.save(
+            model, path, save_as_external_data=True, location="data", size_threshold=0, convert_attribute=True
+        )
+        return [digest(file) for file in model_files(path)]
+
+    first, second = digests(1), digests(2)
+    assert first[0] == second[0]
+    assert first != second

@@ -187,7 +187,7 @@ def test_fit_refuses(model, x, y, message):
         ({"X": POINTS[["b", "a", "constant"]]}, "feature names"),
         ({"input_std": [0.1, -1, 0]}, "-1.0 at row 0, column 'b'"),
         ({"input_std": [0.1, 0.1]}, r"got shape \(2,\)"),
-        ({"input_std": pd.Series({"a": 1, "c": 1, "b": 1})}, "labelled .*'c'"),
+        ({"input_std": pd.Series({"a": 1, "c": 1, "b": 1})}, "it has 'c', and it lacks 'constant'"),
         ({"input_cov": [[1, 0.9, 0.9], [0.9, 1, -0.9], [0.9, -0.9, 1]]}, "eigenvalue"),
         ({"input_std": 1, "input_cov": np.eye(3)}, "not both"),
     ],

@@ -12,6 +12,7 @@ from pushforward.errors import ModelError
 from pushforward.frontends.runtime import COMPLEX_OUTPUT
 
 FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
+_TAKE_LISTS = ("Min", "Max", "Sum", "Mean", "Concat", "Einsum", "SequenceConstruct", "FeatureVectorizer")
 _WRAPPERS = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
@@ -57,6 +58,15 @@ def nodes_for(graph: GraphProto, outputs: Sequence[str]) -> list[NodeProto]:
     in_order = all(source < position for position, sources in needs.items() for source in sources)
     order = sorted(needs) if in_order else graphlib.TopologicalSorter(needs).static_order()
     return [graph.node[position] for position in order]
+
+
+def refuse_gaps(graph: GraphProto) -> None:
+    """Refuse a node that leaves out one of its list of inputs, on which ONNX Runtime crashes."""
+    for node in graph.node:
+        if "" in node.input and node.op_type in _TAKE_LISTS:
+            raise ModelError(f"The {node.op_type} node {node.name!r} lacks an input. Export the model again.")
+        for inner in subgraphs(node):
+            refuse_gaps(inner)
 
 
 def answer(graph: GraphProto) -> tuple[list[str], list[Any] | None]:

@@ -10,7 +10,7 @@ from onnx import ModelProto, NodeProto, helper
 
 from pushforward.arrays import Shape
 from pushforward.errors import ModelError, PushforwardError
-from pushforward.frontends.onnx.file import answer, metadata_list, producer
+from pushforward.frontends.onnx.file import answer, metadata_list, producer, refuse_gaps
 from pushforward.frontends.onnx.ports import Port, column_names, find_ports, network_shape
 from pushforward.frontends.onnx.session import Runner
 from pushforward.frontends.onnx.storage import open_model
@@ -25,6 +25,7 @@ from pushforward.graph.network import Network
 def read_onnx(source: Path | ModelProto, input_shape: Shape | None, example_shape: Shape | None) -> Imported:
     try:
         model = open_model(source)
+        refuse_gaps(model.graph)
         outputs, classes = answer(model.graph)
         ports = find_ports(model.graph, input_shape, example_shape)
         y, trial = _traced_and_tried(model, ports, outputs)
