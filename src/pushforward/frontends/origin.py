@@ -97,13 +97,12 @@ class Origin:
         A graph that agrees with the source costs one call of each. `fractional` says that an integer input
         may be no whole number, even if it is one at all these points.
         """
-        x = self._as_rows(torch.from_numpy(points))
-        net = self.present()
-        if fractional or self._needs_rounding(x):
+        net, integers = self.present(), sorted(self._whole.input.whole)
+        if fractional or (integers and (points[:, integers] % 1).any()):
             return self._rounding
         # Several questions are often asked of one law.
         if net.live or self._last is None or not np.array_equal(self._last[0], points):
-            whole, y = self._confirmed(x)
+            whole, y = self._confirmed(self._as_rows(torch.from_numpy(points)))
             net = self._net if whole is self._whole else self._finished(whole)
             self._last = points, net if y is None or self._logits else meaning_at(net, points, y.numpy())
         return self._last[1]
