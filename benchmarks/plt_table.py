@@ -36,6 +36,7 @@ from benchmarks.tabular import read_task
 from pushforward.errors import UnsupportedError
 from pushforward.results.distances import HistogramDistances, histogram_distances
 from pushforward.tables.missing import fit_blanks
+from pushforward.tables.missing.mice import IMPUTATIONS
 
 # PLT's L1 at 25% and at 50% in the paper. Our scan is garbled for Bands (0.430?) and Boston (031) at
 # 25%, where we take the lowest plausible readings.
@@ -94,9 +95,10 @@ def table_cases(path: Path, rows: int, published: tuple[float, float]) -> Iterat
         test, rng = task.test.copy(), np.random.default_rng(percent)
         test[:, important] += np.where(rng.random((len(test), len(important))) < percent / 100, np.nan, 0)
         for k in np.flatnonzero(np.isnan(test).any(axis=1))[:rows]:
-            yield Case(
-                f"{path.stem} {percent}%", f"{path.stem}_{percent}_{k}", model, blanks.law(test[k]), l1
-            )
+            # As in the paper, the input is a plain kernel estimate, which keeps to no bounds.
+            blank = np.isnan(test[k])
+            law = pf.Partial(test[k], blank, pf.KDE(blanks.law(test[k]).sample(IMPUTATIONS)[:, blank]))
+            yield Case(f"{path.stem} {percent}%", f"{path.stem}_{percent}_{k}", model, law, l1)
 
 
 def exported(fitted: Pipeline) -> bytes:

@@ -47,12 +47,13 @@ def sheet_grid(path: Path, title: str) -> Grid:
 
 
 def _rows(path: Path, title: str, survey: Survey) -> Generator[Row, None, None]:
-    merges = _Merges(survey.merges, max(survey.extents))
+    width = max(survey.extents)
+    merges = _Merges(survey.merges, width)
     with _workbook(path) as book:
         page = book[title]
         # Some writers record too small a range, which would silently drop rows.
         page.reset_dimensions()
-        with closing(page.iter_rows(max_row=len(survey.extents))) as rows:
+        with closing(page.iter_rows(max_row=len(survey.extents), max_col=width or 1)) as rows:
             for number, (extent, cells) in enumerate(zip(survey.extents[1:], rows, strict=False), 1):
                 if extent:
                     row = [_shown(cell) for cell in cells[:extent]]
