@@ -2,12 +2,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import joblib
 import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
 import pytest
 import torch
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
 
 from tests.frontends.graphs import model
 
@@ -69,3 +73,18 @@ def test_a_saved_module_runs_and_the_columns_that_it_skips_are_not_read(cli):
     Path("rows.csv").write_text("id,a,b\nx,1,2\n")
     result = cli("run model.pt rows.csv --features id,a,b --allow-pickle")
     assert result.column("mean") == pytest.approx([module(torch.tensor([[0.0, 1, 2]])).item()], abs=1e-6)
+
+
+def test_compare_hands_a_blank_to_a_model_that_reads_it(cli, folder):
+    rng = np.random.default_rng(0)
+    train = pd.DataFrame(rng.normal(size=(200, 2)), columns=["a", "b"])
+    train.loc[:50, "a"] = np.nan
+    model = make_pipeline(SimpleImputer(add_indicator=True), LinearRegression())
+    joblib.dump(model.fit(train, train.sum(axis=1) + 9 * train["a"].isna()), "model.joblib")
+    train.to_csv("train.csv", index=False)
+    (folder / "rows.csv").write_text("a,b\n,1 ± 1\n")
+    (row, _) = cli(
+        "compare model.joblib rows.csv --allow-pickle --train train.csv --methods monte_carlo --tol 0.03"
+    ).rows
+    # With the blank taken for a huge number, round-off would swallow b, and every distance would be 0.
+    assert 0 < float(row["mean"]) < 0.1

@@ -17,6 +17,7 @@ from pushforward.errors import ArgumentError, TableError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from pushforward.graph.network import Network
     from pushforward.laws.base import Law
     from pushforward.tables.job import Job
     from pushforward.tables.reading import Table
@@ -86,7 +87,7 @@ def compare(
     job, table = prepare(
         shared.load_model(model, input_shape, allow_pickle, chosen.features), rows, train, settings
     )
-    net, law = job.question.net, _law_of_row(job, table, row)
+    net, law = _problem_of_row(job, table, row)
     output = 0 if of is None else Names(output_names(net), "output").require(of, "to compare")
     ax = picture.ax if picture else None
     distances = compare_methods(
@@ -100,17 +101,17 @@ def compare(
         distances.to_csv(sys.stdout, index_label="method", lineterminator="\n")
 
 
-def _law_of_row(job: "Job", table: "Table", number: int) -> "Law":
+def _problem_of_row(job: "Job", table: "Table", number: int) -> tuple["Network", "Law"]:
     cells = next(islice(table.rows(), number - 1, None), None)
     if cells is None:
         raise ArgumentError(f"There is no row {number}: {table.name} has {sum(1 for _ in table.rows())}.")
     try:
-        law = job.law(job.read(cells))
+        law = job.law(reading := job.read(cells))
     except TableError as cause:
         raise TableError(f"In row {number}, {cause}. Or choose another --row.") from None
     if law.variates == 0:
         raise TableError(f"Row {number} is known exactly, so there is nothing to compare.")
-    return law
+    return job.question_for(reading).net, law
 
 
 def _print_readable(distances: "pd.DataFrame") -> None:
