@@ -83,8 +83,7 @@ def test_compare_hands_a_blank_to_a_model_that_reads_it(cli, folder):
     joblib.dump(model.fit(train, train.sum(axis=1) + 9 * train["a"].isna()), "model.joblib")
     train.to_csv("train.csv", index=False)
     (folder / "rows.csv").write_text("a,b\n,1 ± 1\n")
-    (row, _) = cli(
-        "compare model.joblib rows.csv --allow-pickle --train train.csv --methods monte_carlo --tol 0.03"
-    ).rows
+    options = "--allow-pickle --train train.csv --methods monte_carlo --tol 0.03"
+    row, _ = cli(f"compare model.joblib rows.csv {options}").rows
     # With the blank taken for a huge number, round-off would swallow b, and every distance would be 0.
     assert 0 < float(row["mean"]) < 0.1

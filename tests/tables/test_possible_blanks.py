@@ -234,6 +234,14 @@ def test_the_training_rows_code_for_missing_is_no_reading():
     assert "-999 seems to stand for a missing value" in status
 
 
+@each_kind
+@pytest.mark.parametrize(("name", "side", "limit"), [("rainfall", "below", 0), ("share", "above", 1)])
+def test_a_limit_outside_the_support_is_never_passed(kind, name, side, limit):
+    train = frame(np.column_stack([COLUMNS[name][0](scores()[:, 0]), scores()[:, 1]]))
+    row = pf.propagate_table(FIRST, frame([[NAN, 0]]), train=train, blanks=kind, **{side: limit}).iloc[0]
+    assert (row[f"p_{side}"], row["status"]) == (0, "ok")
+
+
 def test_clusters_stay_apart():
     train = scores(600, 0) + 12 * (np.arange(600) % 2)[:, None]
     draws = fit_blanks(train, "ab").law(np.array([NAN, 12])).sample(5000)[:, 0]

@@ -26,7 +26,12 @@ def output_extent(stages: Stages, patch: Patch, probabilities: bool) -> Floats:
         )
     else:
         radii = 2 * half_width @ abs(slopes)
-    extent = _propagate_intervals(stages, stages.entry[0] + (patch.high + patch.low) / 2 @ slopes, radii)
+    return extent_within(stages, stages.entry[0] + (patch.high + patch.low) / 2 @ slopes, radii)
+
+
+def extent_within(stages: Stages, middles: Floats, radii: Floats) -> Floats:
+    """The outputs' middle and half-width, from those [units] of each unit's direct part. It overwrites both."""
+    extent = _propagate_intervals(stages, middles, radii)
     return np.where(np.isfinite(extent).all(0), extent, [[0.0], [np.inf]])
 
 

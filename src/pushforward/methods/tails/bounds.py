@@ -4,12 +4,16 @@ from numbers import Real
 
 import numpy as np
 
+from pushforward.arrays import Floats
 from pushforward.errors import UnsupportedError
 from pushforward.graph import ops
 from pushforward.graph.lowering import lower
 from pushforward.graph.network import Network
 from pushforward.graph.passes import last_step
-from pushforward.methods.plt.bounds import output_extent
+from pushforward.laws.base import Law
+from pushforward.laws.mapped import Mapped, through
+from pushforward.laws.parts import Embedding
+from pushforward.methods.plt.bounds import extent_within, output_extent
 from pushforward.methods.plt.patches import patches_of
 from pushforward.methods.tails.event import Event
 
@@ -26,10 +30,8 @@ def settled(event: Event) -> bool | None:
     if not lowest <= event.level < highest:
         return event.level < lowest
     try:
-        patches = patches_of(event.law, OUTSIDE)
-        if len(patches) > _MOST_PARTS:
+        if (extents := _extents(event.net, event.law)) is None:
             return None
-        extents = [output_extent(lower(event.net, patch.part.embedding), patch, False) for patch in patches]
     except UnsupportedError:
         return None
     middles, radii = np.array(extents)[:, :, event.output].T
@@ -38,6 +40,22 @@ def settled(event: Event) -> bool | None:
     if (event.sign * middles + radii <= event.level).all():
         return False
     return True if (event.sign * middles - radii > event.level).all() else None
+
+
+def _extents(net: Network, law: Law) -> list[Floats] | None:
+    """The outputs' middles and half-widths [2, outputs] on each of some regions that cover the law."""
+    if not isinstance(law, Mapped):
+        patches = patches_of(law, OUTSIDE)
+        few = len(patches) <= _MOST_PARTS
+        return [output_extent(lower(net, p.part.embedding), p, False) for p in patches] if few else None
+    corners = []
+    for patch in patches_of(law.latent, OUTSIDE):
+        embedding = patch.part.embedding
+        middle, radius = embedding((patch.high + patch.low)[None] / 2)[0], (patch.high - patch.low) / 2
+        corners += [middle + side * abs(embedding.basis()) @ radius for side in (-1, 1)]
+    low, high = through(law.curves, np.array([np.min(corners, axis=0), np.max(corners, axis=0)]))
+    stages = lower(net, Embedding((low + high) / 2, law.uncertain, (high - low)[law.uncertain] / 2))
+    return [extent_within(stages, stages.entry[0].copy(), abs(stages.entry[1:]).sum(axis=0))]
 
 
 def _ends(net: Network) -> tuple[float, float]:
