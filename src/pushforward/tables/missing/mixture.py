@@ -16,6 +16,7 @@ from pushforward.tables.missing.normals import Normals
 
 # More combinations of discrete blanks than this are not listed, but drawn.
 MOST_OUTCOMES = 64
+_LEAST_FREEDOM = 0.7
 
 
 class ConditionalMixture:
@@ -24,6 +25,9 @@ class ConditionalMixture:
     def __init__(self, train: Floats, coding: Coding, seed: int) -> None:
         self._coding = coding
         self._normals = fit_mixture(coding.encode(train), np.random.default_rng(seed))
+        # Each normal of several also leans on the pooled one, by about a row for each code.
+        shares = self._normals.weights
+        self._rows = shares * len(train) + (len(coding.feature_of) if len(shares) > 1 else 1)
 
     def impute(
         self, codes: Floats, discrete: Ints, continuous: Ints, limits: Mapping[int, tuple[float, float]]
@@ -62,7 +66,21 @@ class ConditionalMixture:
             log_densities[:, 0] += np.log(frequencies[:, centre + scale * codes[0, chosen] > 0.5]).sum(axis=1)
         (blank,), weights = unknown.nonzero(), normals.memberships(log_densities)[1].T
         covs = symmetric(covs.reshape(-1, len(blank), len(blank)))
+        covs = self._widened(covs, self._coding.is_choice[blank], len(unknown) - len(blank))
         return Belief(self._coding, normals, blank, weights, filled[None, :, 0][..., blank], covs)
+
+    def _widened(self, covs: Floats, is_choice: np.ndarray, known: int) -> Floats:
+        """The covariances, with what the choices leave of them raised to that of a prediction for a new row.
+
+        A regression on `known` codes fits its own rows too well, and errs in its slopes, by one factor each.
+        """
+        excess = np.maximum(1 - (known + 1) / self._rows, _LEAST_FREEDOM) ** -2 - 1
+        left = covs
+        if is_choice.any():
+            left = symmetric(
+                covs - covs[..., is_choice] @ np.linalg.solve(block(covs, is_choice), covs[:, is_choice])
+            )
+        return covs + excess[:, None, None] * left
 
     def _within(
         self, belief: Belief, limits: Mapping[int, tuple[float, float]]
