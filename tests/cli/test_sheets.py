@@ -141,6 +141,23 @@ def test_any_other_uncertainty_stops_the_run_until_it_is_explained(cli, run, fol
     assert cli("run model.onnx rows.csv --spec spec.toml").column("std") == close([15])
 
 
+@pytest.mark.parametrize(
+    ("feature", "name"),
+    [
+        ("a (mm)", "a_sd (µm)"),
+        ("a (mm)", "a_err"),
+        ("a_mean", "a_std"),
+        ("mean_a", "sd_a"),
+        ("temp_C", "temp_err"),
+    ],
+)
+def test_an_uncertainty_that_names_its_reading_only_in_part_stops_the_run(run, linear_model, feature, name):
+    linear_model("model.onnx", [[3, 4]], feature_names=[feature, "b"])
+    assert (
+        f"{name!r} says that it is an uncertainty of {feature!r}" in run(f"{name},{feature},b\n5,1,2\n").err
+    )
+
+
 def test_two_standard_deviations_of_one_reading_stop_the_run(run):
     assert "Both 'a_std' and 'a_sd'" in run("a,b,a_std,a_sd\n1,2,5,6\n").err
 

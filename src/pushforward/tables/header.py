@@ -11,6 +11,8 @@ from pushforward.tables.spread_names import names_a_spread
 
 _MOST_ROWS_BELOW = 2
 _LONGEST_UNIT = 40
+# Labels such as S, M and L look like units, and a few of their like may be numbers.
+_NUMERIC_SHARE = 0.7
 _VALUE_WORDS = {
     "value",
     "values",
@@ -91,12 +93,18 @@ def _continues(names: set[str], row: Row, rest: Sequence[Row]) -> bool:
     """Whether the row has no number, and mostly units, headings or `names` over the columns that have numbers."""
     if any(map(holds_a_number, row)):
         return False
+    rest = [later for later in rest if any(map(holds_a_number, later))]
     known = [
         folded(text) in names or _is_unit(text) or _is_heading(text)
         for k, text in enumerate(_texts(row))
-        if not is_blank(text) and any(holds_a_number(later[k]) for later in rest)
+        if not is_blank(text) and _is_numeric([later[k] for later in rest])
     ]
     return any(known) and 2 * sum(known) >= len(known)
+
+
+def _is_numeric(cells: Row) -> bool:
+    filled = [holds_a_number(cell) for cell in cells if cell is not None and not is_blank(str(cell))]
+    return sum(filled) > _NUMERIC_SHARE * len(filled)
 
 
 def _is_heading(text: str) -> bool:

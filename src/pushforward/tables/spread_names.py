@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from pushforward.tables.names import nearest
@@ -38,6 +38,7 @@ _POSSIBLE = _SURE | {
         _DELTA,
     ),
 }
+_CENTRES = ("mean", "avg", "average")
 _WORD = re.compile(rf"[±%{_SIGMA}{_DELTA}]|\d+|[^\W\d_{_SIGMA}{_DELTA}]+")
 _HUMP = re.compile("(?<=[a-z])(?=[A-Z])")
 _MOST_WORDS = 24
@@ -63,12 +64,17 @@ def names_a_spread(name: object) -> bool:
 class SpreadNames:
     """A header, searched for the columns whose names tie them to others. Linear in its length."""
 
-    def __init__(self, header: Iterable[str]) -> None:
+    def __init__(self, header: Sequence[str]) -> None:
         self._words = [words(name) for name in header]
         self._columns: dict[Words, int] = {}
         for column, name in enumerate(self._words):
             # Words cannot tell x+ from x-, so whatever is tied to either is in doubt.
             self._columns[name] = ~column if name in self._columns else column
+        for column, text in enumerate(header):
+            # So is whatever is tied to a name without its last part, which may be a unit.
+            for stem in (words(re.split("[([]", text)[0]), self._words[column][:-1]):
+                if _POSSIBLE.isdisjoint(self._words[column]):
+                    self._columns.setdefault(stem, ~column)
 
     def claim(self, column: int) -> Claim | None:
         name = self._words[column]
@@ -82,22 +88,20 @@ class SpreadNames:
             for stem, rest in ((name[:length], name[length:]), (name[-length:], name[:-length])):
                 if not _POSSIBLE.isdisjoint(rest) and (found := self._owned(stem, False)):
                     return found
-        return self._owned(tuple(word for word in name if word not in _POSSIBLE), False)
+        stems = [tuple(word for word in name if word not in _POSSIBLE)]
+        if not _SURE.isdisjoint(name):
+            stems += [tuple(centre if word in _SURE else word for word in name) for centre in _CENTRES]
+        return next(filter(None, (self._owned(stem, False) for stem in stems)), None)
 
     def is_orphan(self, column: int, follows_a_reading: bool) -> bool:
         """Whether a column without a `claim` still looks like the uncertainty of some reading."""
         name = self._words[column]
-        if not name or any(
-            tuple(centre if word in _SURE else word for word in name) in self._columns
-            for centre in ("mean", "avg", "average")
-            if not _SURE.isdisjoint(name)
-        ):
+        if not _SURE.isdisjoint(name):
+            return True
+        if not follows_a_reading or _POSSIBLE.isdisjoint(name):
             return False
-        if follows_a_reading:
-            stem = " ".join(word for word in name if word not in _POSSIBLE)
-            is_alike = nearest(stem, [" ".join(self._words[column - 1])], _ALIKE) if stem else name != ("u",)
-            return not _SURE.isdisjoint(name) or bool(is_alike and not _POSSIBLE.isdisjoint(name))
-        return name[-1] in _SURE or name[0] in _SURE
+        stem = " ".join(word for word in name if word not in _POSSIBLE)
+        return bool(nearest(stem, [" ".join(self._words[column - 1])], _ALIKE)) if stem else name != ("u",)
 
     def _owned(self, stem: Words, is_std: bool) -> Claim | None:
         column = self._columns.get(stem) if stem else None
