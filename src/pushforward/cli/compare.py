@@ -106,12 +106,12 @@ def _problem_of_row(job: "Job", table: "Table", number: int) -> tuple["Network",
     if cells is None:
         raise ArgumentError(f"There is no row {number}: {table.name} has {sum(1 for _ in table.rows())}.")
     try:
-        law = job.law(reading := job.read(cells))
+        net, law = job.problem(job.read(cells))
     except TableError as cause:
         raise TableError(f"In row {number}, {cause}. Or choose another --row.") from None
     if law.variates == 0:
         raise TableError(f"Row {number} is known exactly, so there is nothing to compare.")
-    return job.question_for(reading).net, law
+    return net, law
 
 
 def _print_readable(distances: "pd.DataFrame") -> None:

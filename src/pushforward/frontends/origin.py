@@ -97,12 +97,12 @@ class Origin:
         A graph that agrees with the source costs one call of each. `fractional` says that an integer input
         may be no whole number, even if it is one at all these points.
         """
-        net, integers = self.present(), sorted(self._whole.input.whole)
-        if fractional or (integers and (points[:, integers] % 1).any()):
+        net, x = self.present(), torch.from_numpy(points)
+        if fractional or self._needs_rounding(x):
             return self._rounding
         # Several questions are often asked of one law.
         if net.live or self._last is None or not np.array_equal(self._last[0], points):
-            whole, y = self._confirmed(self._as_rows(torch.from_numpy(points)))
+            whole, y = self._confirmed(self._as_rows(x))
             net = self._net if whole is self._whole else self._finished(whole)
             self._last = points, net if y is None or self._logits else meaning_at(net, points, y.numpy())
         return self._last[1]

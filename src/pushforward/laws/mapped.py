@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.stats import qmc
 
 from pushforward.arrays import Floats, Ints
 from pushforward.errors import UnsupportedError
@@ -35,6 +34,8 @@ class OnlyDrawn(Law):
 
     @cached_property
     def _typical(self) -> Floats:
+        from scipy.stats import qmc
+
         return self.from_uniform(qmc.Sobol(self.variates, seed=0).random_base2(_TYPICAL_POWER))
 
 

@@ -107,7 +107,7 @@ def _finish(job: Job, reading: Reading, draft: Draft | None) -> tuple[Draft, str
 
 def _sharpen(job: Job, reading: Reading, draft: Draft, tails: list[Tail]) -> None:
     """Compute rare events again, to a relative error."""
-    net, law, seed = job.question_for(reading).net, job.law(reading), job.seed(reading)
+    (net, law), seed = job.problem(reading), job.seed(reading)
     for column, output, (side, value) in tails:
         above, below = (value, None) if side == "above" else (None, value)
         p = probability(net, law, above=above, below=below, output=output, rtol=TAIL_RTOL, seed=seed)
@@ -118,7 +118,7 @@ def _sharpen(job: Job, reading: Reading, draft: Draft, tails: list[Tail]) -> Non
 
 def _add_budget(job: Job, reading: Reading, draft: Draft) -> str:
     """Extend the draft by the shares. Returns the name of the blank to measure next, if there is one."""
-    net, law, seed = job.question_for(reading).net, job.law(reading), job.seed(reading)
+    (net, law), seed = job.problem(reading), job.seed(reading)
     for output, _ in job.budgets:
         found = budget(net, law, output, seed=seed)
         draft.numbers.extend(found.shares[job.varying])

@@ -15,6 +15,7 @@ from pushforward import methods
 from pushforward.analysis.propagate import propagate
 from pushforward.arrays import Floats
 from pushforward.errors import TableError, UnsupportedError
+from pushforward.graph.network import Network
 from pushforward.laws.base import Law
 from pushforward.methods.base import Method
 from pushforward.methods.moments.base import DifferentiableMethod
@@ -203,14 +204,20 @@ class Job:
             return noise
         return self.blank_model.law(np.array(reading.values), noise, reading.limits, undrawn)
 
+    def problem(self, reading: Reading) -> tuple[Network, Law]:
+        """The row's law, and the one network that can take it."""
+        return self.question_for(reading).net, self.law(reading)
+
     def components(self, reading: Reading) -> list[Component]:
         """The same law for `sample_row`, or none if `propagate` should take the row."""
-        if not self.samples_rows or reading.limits or self.undrawn(reading):
+        if not self.samples_rows:
             return []
         noise = self.noise.component(*reading.without_blanks())
         if self.blank_model is None or not reading.has_blanks:
             # An exact answer is worth its set-up, unless it rests on a model of blanks.
             return [noise] if noise.rank > (MAX_NORMAL_RANK if self.settings.method == "auto" else 0) else []
+        if reading.limits or self.undrawn(reading):
+            return []
         components = self.blank_model.components(np.array(reading.values), noise)
         return components if components and components[0].rank else []
 
@@ -221,7 +228,7 @@ class Job:
         return int(self.settings.seed) << 32 | zlib.crc32(numbers.tobytes())
 
     def propagate(self, reading: Reading) -> Distribution:
-        net, law = self.question_for(reading).net, self.law(reading)
+        net, law = self.problem(reading)
         method, tol, seed = self.settings.method, self.settings.tol, self.seed(reading)
         try:
             return propagate(net, law, method, tol, seed)

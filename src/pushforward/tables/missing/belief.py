@@ -8,7 +8,7 @@ from scipy.special import ndtr, softmax
 
 from pushforward.arrays import Floats, Ints
 from pushforward.laws.mapped import Redrawable
-from pushforward.tables.missing.coding import Coding, Moments
+from pushforward.tables.missing.coding import Coding, Moments, picked
 from pushforward.tables.missing.normals import Normals
 
 
@@ -86,7 +86,7 @@ class OneAtATime(Redrawable):
         belief, x = self._belief.cases(np.zeros(len(x), np.intp)), x.copy()
         for at in known.nonzero()[0].tolist():
             belief = self._given(belief, at, x[:, at])
-        normals = _picked(belief.weights, z[:, 0])
+        normals = picked(belief.weights, ndtr(z[:, 0]))
         for k in np.unique(normals):
             (rows,) = (normals == k).nonzero()
             x[rows] = self._completed(belief.normal(k).cases(rows), x[rows], ~known, z[rows, 1:])
@@ -106,17 +106,13 @@ class OneAtATime(Redrawable):
     def _completed(self, belief: Belief, x: Floats, blank: np.ndarray, z: Floats) -> Floats:
         for at in blank[: self._choices].nonzero()[0]:
             feature = self._features[at]
-            levels = _picked(belief.chances(feature)[:, 0], z[:, at])
+            levels = picked(belief.chances(feature)[:, 0], ndtr(z[:, at]))
             x[:, at] = belief.coding.levels[feature][levels]
             belief = belief.given(feature, belief.coding.level_codes(feature)[levels], belief.weights)
         rest = self._choices + blank[self._choices :].nonzero()[0]
         means, covs = belief.scores(self._features[rest])
         x[:, rest] = means[:, 0] + z[:, rest] @ np.linalg.cholesky(covs[0]).T
         return x
-
-
-def _picked(chances: Floats, z: Floats) -> Ints:
-    return (chances.cumsum(axis=1)[:, :-1] < ndtr(z)[:, None]).sum(axis=1)
 
 
 def symmetric(covs: Floats) -> Floats:

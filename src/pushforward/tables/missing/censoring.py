@@ -1,12 +1,12 @@
 """Readings such as "<0.5": the law of a blank, cut at a limit."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp, softmax
 
-from pushforward.arrays import Floats
+from pushforward.arrays import Floats, Ints
 from pushforward.laws.curve import Curve
 
 # The normal scores at which cut normals are tabulated, and their weights.
@@ -15,9 +15,12 @@ _GRID_WEIGHTS = softmax(-(_GRID**2) / 2)
 _LEAST_SHRINKING = 1e-8
 _SWEEPS = 20
 
+# For each feature whose cell is such as "<0.5", the least and the greatest value, or score, that it can have.
+Limits: TypeAlias = Mapping[int, tuple[float, float]]
+
 
 class Cut(NamedTuple):
-    """A mixture of normals, and for each coordinate that was cut the curve from it to the cut one."""
+    """A mixture of normals, and for each feature that was cut the curve from its score to the cut one."""
 
     weights: Floats
     means: Floats
@@ -25,14 +28,15 @@ class Cut(NamedTuple):
     warps: dict[int, Curve]
 
 
-def cut(weights: Floats, means: Floats, covs: Floats, limits: Mapping[int, tuple[float, float]]) -> Cut:
-    """A mixture with `means` [n, d] and `covs` [n, d, d], given that some coordinates are within `limits`.
+def cut(weights: Floats, means: Floats, covs: Floats, features: Ints, limits: Limits) -> Cut:
+    """A mixture with `means` [n, d] and `covs` [n, d, d] over rising `features` [d], given their `limits`.
 
     Each normal takes the moments of its cut self, and a warp then gives the coordinate its cut distribution.
     With one limit that distribution and those moments are exact; several are taken in turn.
     """
     log_weights, sites = np.log(weights), {}
-    for j, (low, high) in limits.items():
+    for feature, (low, high) in limits.items():
+        j = features.searchsorted(feature)
         mean, variance = means[:, j], covs[:, j, j]
         log_masses, z = _cut_normals(mean[:, None], np.sqrt(variance)[:, None], low, high, _GRID)
         shift = z @ _GRID_WEIGHTS
@@ -41,16 +45,16 @@ def cut(weights: Floats, means: Floats, covs: Floats, limits: Mapping[int, tuple
         means = means + pull * shift[:, None]
         covs = covs - pull[:, None] * pull[..., None] * (1 - shrinking)[:, None, None]
         log_weights = log_weights + log_masses[:, 0]
-        sites[j] = 1 / covs[:, j, j] - 1 / variance, means[:, j] / covs[:, j, j] - mean / variance
+        sites[feature] = j, 1 / covs[:, j, j] - 1 / variance, means[:, j] / covs[:, j, j] - mean / variance
     weights, warps = softmax(log_weights), {}
-    for j, (precision, pull) in sites.items():
+    for feature, (j, precision, pull) in sites.items():
         # Taking this limit's own effect out again leaves the normal that all the other limits give.
         mean, variance = means[:, [j]], covs[:, [j], j]
         uncut = 1 / (1 / variance - precision[:, None])
         centre, std = uncut * (mean / variance - pull[:, None]), np.sqrt(uncut)
-        within = centre + std * _cut_normals(centre, std, *limits[j], _GRID)[1]
+        within = centre + std * _cut_normals(centre, std, *limits[feature], _GRID)[1]
         scores, values = (_quantiles(weights, each) for each in (mean + np.sqrt(variance) * _GRID, within))
-        warps[j] = Curve.through(scores, values.clip(*limits[j]), (0, 0))
+        warps[feature] = Curve.through(scores, values.clip(*limits[feature]), (0, 0))
     return Cut(weights, means, covs, warps)
 
 

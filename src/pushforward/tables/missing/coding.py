@@ -27,6 +27,11 @@ class Moments(NamedTuple):
         return (apart @ np.linalg.inv(self.cov) * apart).sum(axis=-1)
 
 
+def picked(chances: Floats, u: Floats) -> Ints:
+    """The choice [n] that each uniform variate [n] makes among its own `chances` [n, choices]."""
+    return (chances.cumsum(axis=1)[:, :-1] < u[:, None]).sum(axis=1)
+
+
 class Coding:
     """Maps features to codes of mean 0 and variance 1: one for a number, one for each value of a choice.
 

@@ -1,18 +1,17 @@
 """Blanks as a kernel density estimate of multiple imputations, as in Krapf et al. (AAAI 2024).
 
-The imputations are by chained equations with local residual draws (Schenker and Taylor, 1996): a blank takes
+The imputations are by chained equations with local residual draws: a blank takes
 its regression's prediction, plus the error of that regression on a training row with a similar prediction.
 """
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pushforward.arrays import Floats, Ints
 from pushforward.laws.curve import Curve
-from pushforward.tables.missing.censoring import cut
-from pushforward.tables.missing.coding import RIDGE, Coding, Moments
+from pushforward.tables.missing.censoring import Limits, cut
+from pushforward.tables.missing.coding import RIDGE, Coding, Moments, picked
 from pushforward.tables.missing.imputation import Imputation
 
 IMPUTATIONS = 50
@@ -59,7 +58,7 @@ class ChainedEquations:
         self._rows = rows
 
     def impute(
-        self, codes: Floats, discrete: Ints, continuous: Ints, limits: Mapping[int, tuple[float, float]]
+        self, codes: Floats, discrete: Ints, continuous: Ints, limits: Limits
     ) -> tuple[Imputation, dict[int, Curve]]:
         """Some of the features whose `codes` [1, codes] are NaN, and the warps of those with `limits`."""
         draws, values = self._imputations(codes), np.empty((IMPUTATIONS, len(discrete)))
@@ -69,10 +68,10 @@ class ChainedEquations:
         scores, kernel = _smoothed(scores, values)
         if not limits:
             return Imputation(weights, values, scores, kernel, np.zeros(IMPUTATIONS, np.intp)), {}
-        at = dict(zip(continuous.searchsorted(list(limits)).tolist(), limits.values(), strict=True))
-        weights, scores, covs, warps = cut(weights, scores, kernel.repeat(IMPUTATIONS, axis=0), at)
+        kernels = kernel.repeat(IMPUTATIONS, axis=0)
+        weights, scores, covs, warps = cut(weights, scores, kernels, continuous, limits)
         found = Imputation(weights, values, scores, covs, np.arange(IMPUTATIONS))
-        return found.pruned(), dict(zip(limits, warps.values(), strict=True))
+        return found.pruned(), warps
 
     def _imputations(self, codes: Floats) -> Floats:
         """The codes [imputations, codes] at the ends of independent chains."""
@@ -90,8 +89,8 @@ class ChainedEquations:
         expected = rows @ equation.slopes + equation.intercept
         if feature in self._coding.levels:
             given = Moments(expected, equation.residual)
-            below = self._coding.level_probabilities(feature, equation.overall, given).cumsum(axis=1)[:, :-1]
-            return self._coding.level_codes(feature)[(below < rng.random((len(rows), 1))).sum(axis=1)]
+            chances = self._coding.level_probabilities(feature, equation.overall, given)
+            return self._coding.level_codes(feature)[picked(chances, rng.random(len(rows)))]
         return expected + _local_errors(equation, expected[:, 0], rng)[:, None]
 
 

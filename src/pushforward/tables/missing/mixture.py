@@ -1,6 +1,5 @@
 """Blanks under a Gaussian mixture of the training rows, conditioned on the cells that are known."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from pushforward.arrays import Floats, Ints
 from pushforward.laws.curve import Curve
 from pushforward.tables.missing.belief import Belief, OneAtATime, block, symmetric
-from pushforward.tables.missing.censoring import cut
+from pushforward.tables.missing.censoring import Limits, cut
 from pushforward.tables.missing.coding import LEAST_LIKELY, Coding
 from pushforward.tables.missing.em import fit_mixture
 from pushforward.tables.missing.imputation import NEGLIGIBLE, Imputation
@@ -30,7 +29,7 @@ class ConditionalMixture:
         self._rows = shares * len(train) + (len(coding.feature_of) if len(shares) > 1 else 1)
 
     def impute(
-        self, codes: Floats, discrete: Ints, continuous: Ints, limits: Mapping[int, tuple[float, float]]
+        self, codes: Floats, discrete: Ints, continuous: Ints, limits: Limits
     ) -> tuple[Imputation | OneAtATime, dict[int, Curve]]:
         """Some of the features whose `codes` [1, codes] are NaN, and the warps of those with `limits`."""
         start, warps = self._given(codes), dict[int, Curve]()
@@ -82,15 +81,7 @@ class ConditionalMixture:
             )
         return covs + excess[:, None, None] * left
 
-    def _within(
-        self, belief: Belief, limits: Mapping[int, tuple[float, float]]
-    ) -> tuple[Belief, dict[int, Curve]]:
-        at = self._coding.feature_of[belief.codes].searchsorted(list(limits)).tolist()
-        weights, means, covs, warps = cut(
-            belief.weights[0].clip(1e-300),
-            belief.means[0],
-            belief.covs,
-            dict(zip(at, limits.values(), strict=True)),
-        )
-        belief = replace(belief, weights=weights[None], means=means[None], covs=covs)
-        return belief, dict(zip(limits, warps.values(), strict=True))
+    def _within(self, belief: Belief, limits: Limits) -> tuple[Belief, dict[int, Curve]]:
+        weights, features = belief.weights[0].clip(1e-300), self._coding.feature_of[belief.codes]
+        weights, means, covs, warps = cut(weights, belief.means[0], belief.covs, features, limits)
+        return replace(belief, weights=weights[None], means=means[None], covs=covs), warps

@@ -1,8 +1,7 @@
 """The law of a row that has blank cells, and noise on its other cells."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from pushforward.laws.normal import Normal
 from pushforward.laws.partial import Partial
 from pushforward.laws.product import Product
 from pushforward.methods.sampling.component import Component
-from pushforward.tables.missing.censoring import with_censored_drawn
+from pushforward.tables.missing.censoring import Limits, with_censored_drawn
 from pushforward.tables.missing.coding import Coding
 from pushforward.tables.missing.curves import ColumnCurves
 from pushforward.tables.missing.imputation import Imputation
@@ -39,9 +38,6 @@ _FARTHEST = 1e6
 _ROWS_FOR_EACH_COLUMN = 50
 # Variances are held in the table's units, so a column's spread must be between this and its inverse.
 _WIDEST = 1e150
-
-# For each feature whose cell is such as "<0.5", the least and the greatest value that it can have.
-Limits: TypeAlias = Mapping[int, tuple[float, float]]
 
 
 class BlankModel:
@@ -89,10 +85,13 @@ class BlankModel:
         found, warps = self._imputer.impute(self._codes(row, blanks), discrete, continuous, scores)
         curves = {j: self._coding.margins[j].curve for j in continuous.tolist()}
         curves |= {j: curve.after(warps[j]) for j, (*_, curve) in within.items()}
+        own: Law
         if isinstance(found, Imputation):
             found, bent = self._curves.straightened(found, continuous, continuous.searchsorted(list(within)))
-            curves = {j: curves[j] for j in continuous[bent].tolist()}
-        at, own = np.r_[discrete, continuous], found.law() if isinstance(found, Imputation) else found
+            own, curves = found.law(), {j: curves[j] for j in continuous[bent].tolist()}
+        else:
+            own = found
+        at = np.r_[discrete, continuous]
         law = Partial(row, at, own) if noise is None else Product(noise, at, own)
         return Mapped(law, curves) if curves else law
 
@@ -194,7 +193,7 @@ def _checked_rows(train: Floats, names: Sequence[str]) -> Floats:
         )
     if (used := np.count_nonzero(~np.isnan(train).all(axis=1))) < 2:
         raise TableError(f"Modelling blanks needs at least 2 training rows with values; got {used}.")
-    return train.copy()
+    return train
 
 
 def _blank_strays(train: Floats, names: Sequence[str], categorical: Collection[int]) -> Floats:
