@@ -342,3 +342,14 @@ def test_input_past_a_limit_is_refused_in_few_words(cli, run):
     gaps = cli("run model.onnx rows.xlsx")
     assert "reach column XFD" in gaps.err
     assert max(len(result.err) for result in (digits, line, cells, gaps)) < 500
+
+
+def test_a_sheet_that_is_not_read_may_be_past_the_limits(cli):
+    book = openpyxl.Workbook()
+    for row in (["a", "b"], [1, 2]):
+        book.active.append(row)
+    notes = book.create_sheet("notes")
+    for _ in range(200):
+        notes.append({"XFD": 3})
+    book.save("rows.xlsx")
+    assert cli("run model.onnx rows.xlsx").column("mean") == [11]

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -14,7 +14,7 @@ import pyarrow as pa
 from pushforward.errors import TableError
 from pushforward.tables.cells import Notation, Row, has_spread, infer_notation
 from pushforward.tables.delimited import UNICODE, find_delimiter, text_encoding, text_rows
-from pushforward.tables.layout import Grid, find_table, resemblance
+from pushforward.tables.layout import TOP_ROWS, Grid, find_table, resemblance
 from pushforward.tables.names import Names, folded, shortened
 
 if TYPE_CHECKING:
@@ -178,12 +178,12 @@ def _cells(column: pa.Array) -> list[Any]:
 def _from_workbook(path: Path, sheet: str | None, wanted: set[str]) -> Table:
     from pushforward.tables.workbook import sheet_grid, sheet_titles
 
-    titles, grid = sheet_titles(path), cache(partial(sheet_grid, path))
+    titles = sheet_titles(path)
     if sheet is not None:
         sheet = titles[Names(titles, "sheet").require(sheet, f"in {path}")]
     else:
-        sheet = max(titles, key=lambda title: resemblance(grid(title), wanted))
+        sheet = max(titles, key=lambda title: resemblance(sheet_grid(path, title, TOP_ROWS), wanted))
         if len(titles) > 1:
             logging.getLogger("pushforward").warning("Reading the sheet %r of %s.", sheet, path)
     name = str(path) if len(titles) == 1 else f"the sheet {sheet!r} of {path}"
-    return _from_grid(name, grid(sheet), wanted, None)
+    return _from_grid(name, sheet_grid(path, sheet), wanted, None)

@@ -41,8 +41,11 @@ class Survey:
     unsaved: dict[int, dict[int, str]] = field(default_factory=dict)
 
 
-def survey_sheet(path: Path, title: str) -> Survey:
-    """One pass over the sheet's XML, in time linear in its size."""
+def survey_sheet(path: Path, title: str, most_rows: int | None = None) -> Survey:
+    """One pass over the sheet's XML, in time linear in its size.
+
+    It stops after `most_rows` rows with values. The merges, which a file lists last, are then unknown.
+    """
     with zipfile.ZipFile(path) as archive:
         part, is_computed = _find_sheet(archive, title)
         surveyor = _Surveyor(is_computed)
@@ -51,6 +54,8 @@ def survey_sheet(path: Path, title: str) -> Survey:
                 if element.tag.endswith("}row"):
                     surveyor.add_row(element)
                     element.clear()
+                    if surveyor.filled_rows == most_rows:
+                        break
                 elif element.tag.endswith("}mergeCell"):
                     surveyor.survey.merges.append(Block(*range_boundaries(element.attrib["ref"])))
     extents = surveyor.survey.extents
@@ -64,7 +69,7 @@ def survey_sheet(path: Path, title: str) -> Survey:
 
 class _Surveyor:
     def __init__(self, is_computed: bool) -> None:
-        self.survey, self.values = Survey(), 0
+        self.survey, self.values, self.filled_rows = Survey(), 0, 0
         self._is_computed, self._row = is_computed, 0
         # By column, the last row that an array formula without a value spills into, and its text.
         self._spills: dict[int, tuple[int, str]] = {}
@@ -88,6 +93,7 @@ class _Surveyor:
             extents = self.survey.extents
             extents.extend([0] * (self._row + 1 - len(extents)))
             extents[self._row] = extent
+            self.filled_rows += 1
 
     def _add_unsaved(self, column: int, formula: ElementTree.Element | None) -> None:
         last, text = self._spills.get(column, (0, ""))

@@ -40,10 +40,10 @@ def sheet_titles(path: Path) -> list[str]:
         ]
 
 
-def sheet_grid(path: Path, title: str) -> Grid:
+def sheet_grid(path: Path, title: str, most_rows: int | None = None) -> Grid:
     """The saved values. A formula that has none comes as its text, so that it is not taken for a number."""
     with _explaining(path):
-        return partial(_rows, path, title, survey_sheet(path, title))
+        return partial(_rows, path, title, survey_sheet(path, title, most_rows))
 
 
 def _rows(path: Path, title: str, survey: Survey) -> Generator[Row, None, None]:
