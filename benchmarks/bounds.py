@@ -10,8 +10,8 @@ import numpy as np
 from scipy import stats
 
 import pushforward as pf
-from benchmarks.checkpoints import command_line, print_table, use_one_thread
-from benchmarks.harness import data_folder
+from benchmarks.checkpoints import command_line, use_one_thread
+from benchmarks.harness import data_folder, print_table
 from benchmarks.surrogates import rows, surrogate
 from pushforward.analysis.problem import checked_problem
 from pushforward.graph.criteria import truth_criterion

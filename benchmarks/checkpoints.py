@@ -4,7 +4,7 @@ import argparse
 import hashlib
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -48,12 +48,6 @@ def resume(folder: Path, name: str, settings: object, job: Callable[[], Record])
             np.savez(file, **record)
     with np.load(path) as arrays:
         return dict(arrays)
-
-
-def print_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
-    for cells in [header, ["---"] * len(header), *rows]:
-        print("| " + " | ".join(map(str, cells)) + " |")
-    print()
 
 
 def read_images(name: str, part: str, quick: bool) -> tuple[torch.Tensor, torch.Tensor]:

@@ -21,8 +21,8 @@ import torch
 from torch import Tensor, nn
 
 import pushforward as pf
-from benchmarks.checkpoints import Record, command_line, print_table, read_images, resume, use_one_thread
-from benchmarks.harness import geometric_mean, one_thread_session
+from benchmarks.checkpoints import Record, command_line, read_images, resume, use_one_thread
+from benchmarks.harness import geometric_mean, one_thread_session, print_table
 from benchmarks.torch_models import Block, fit, normed_conv, sampled_moments, to_onnx
 from pushforward.methods import PTPE, Method
 from pushforward.results.distances import moment_distances

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from benchmarks.checkpoints import command_line, print_table, use_one_thread
+from benchmarks.checkpoints import command_line, use_one_thread
+from benchmarks.harness import print_table
 from benchmarks.uci import generated_set, read_set
 from pushforward.nn import DVIRegressor
 

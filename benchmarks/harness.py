@@ -1,9 +1,9 @@
-"""What the benchmarks share: timing, the public data, and the sampling loop that a user would write."""
+"""What the benchmarks share: timing, tables, the public data, and the sampling loop that a user would write."""
 
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,6 +36,12 @@ def best_time(job: Callable[[], Result], repeats: int = 3) -> tuple[Result, floa
 
 def geometric_mean(values: Iterable[float]) -> float:
     return float(np.exp(np.mean(np.log(list(values)))))
+
+
+def print_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
+    for cells in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(map(str, cells)) + " |")
+    print()
 
 
 def one_thread_session(model: bytes | Path) -> onnxruntime.InferenceSession:

@@ -5,8 +5,8 @@ from collections import defaultdict
 import onnx
 
 import pushforward as pf
-from benchmarks.checkpoints import print_table, use_one_thread
-from benchmarks.harness import best_time, data_folder, geometric_mean
+from benchmarks.checkpoints import use_one_thread
+from benchmarks.harness import best_time, data_folder, geometric_mean, print_table
 from benchmarks.joint_cases import Case, Histogram, Sampler, authors_cases
 
 CASES_EACH = 2

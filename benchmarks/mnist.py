@@ -20,7 +20,8 @@ from scipy import ndimage, special
 from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 
-from benchmarks.checkpoints import Record, command_line, print_table, read_images, resume, use_one_thread
+from benchmarks.checkpoints import Record, command_line, read_images, resume, use_one_thread
+from benchmarks.harness import print_table
 from pushforward.nn import Categorical, FixedPrior, Moments
 from pushforward.nn.perceptron import perceptron
 from pushforward.nn.training import Rows, Schedule, VariationalModel, shuffled_batches, train

@@ -7,8 +7,8 @@ import onnxruntime
 import torch
 
 import pushforward as pf
-from benchmarks.checkpoints import command_line, print_table
-from benchmarks.harness import best_time, geometric_mean, seconds_per_sample, sobol_outputs
+from benchmarks.checkpoints import command_line
+from benchmarks.harness import best_time, geometric_mean, print_table, seconds_per_sample, sobol_outputs
 from benchmarks.surrogates import SHAPES, rows, surrogate
 from pushforward.methods import PTPE, Method
 

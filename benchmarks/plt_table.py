@@ -29,8 +29,8 @@ from sklearn.inspection import permutation_importance
 from sklearn.pipeline import Pipeline
 
 import pushforward as pf
-from benchmarks.checkpoints import Record, command_line, print_table, resume, use_one_thread
-from benchmarks.harness import data_folder
+from benchmarks.checkpoints import Record, command_line, resume, use_one_thread
+from benchmarks.harness import data_folder, print_table
 from benchmarks.joint_cases import Case, Histogram, Sampler, authors_cases
 from benchmarks.tabular import read_task
 from pushforward.errors import UnsupportedError

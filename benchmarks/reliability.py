@@ -14,7 +14,8 @@ import numpy as np
 from scipy import stats
 
 import pushforward as pf
-from benchmarks.checkpoints import command_line, print_table
+from benchmarks.checkpoints import command_line
+from benchmarks.harness import print_table
 
 ERROR, SEEDS, MOST_EVALUATIONS = 0.05, 10, 10**6
 sf = stats.norm.sf

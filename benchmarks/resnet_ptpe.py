@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 import pushforward as pf
-from benchmarks.checkpoints import Record, command_line, print_table, resume, use_one_thread
-from benchmarks.harness import data_folder
+from benchmarks.checkpoints import Record, command_line, resume, use_one_thread
+from benchmarks.harness import data_folder, print_table
 from pushforward.methods import PTPE, Method
 from pushforward.results.distances import MomentDistances, moment_distances
 

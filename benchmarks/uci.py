@@ -16,8 +16,8 @@ import pandas as pd
 import torch
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.checkpoints import Record, command_line, print_table, record_path, resume, use_one_thread
-from benchmarks.harness import data_folder
+from benchmarks.checkpoints import Record, command_line, record_path, resume, use_one_thread
+from benchmarks.harness import data_folder, print_table
 from pushforward.nn.likelihoods import HeteroscedasticGaussian
 from pushforward.nn.perceptron import perceptron
 from pushforward.nn.priors import EmpiricalBayesPrior

@@ -16,7 +16,8 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from benchmarks.checkpoints import Record, command_line, print_table, read_images, resume, use_one_thread
+from benchmarks.checkpoints import Record, command_line, read_images, resume, use_one_thread
+from benchmarks.harness import print_table
 from pushforward.nn import VAE
 from pushforward.nn.moments import Covariance
 from pushforward.nn.training import shuffled_batches

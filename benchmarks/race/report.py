@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from benchmarks.checkpoints import print_table
+from benchmarks.harness import print_table
 from benchmarks.race.track import OURS
 
 # An error this little below our least counts as a tie, since three seeds cannot tell them apart.
