@@ -203,3 +203,31 @@ def test_the_gauge_block_of_jcgm_101():
     y = pf.propagate(deviation, pf.Joint(lengths + heat + trapezoids), tol=2e-3)[0]
     assert (y.mean(), y.std()) == pytest.approx((838, 36), abs=0.5)
     assert y.interval(0.99) == pytest.approx((745, 932), abs=2)
+
+
+BEAMS = pd.DataFrame({"width": [2.0, 3.0], "load": [10.0, 20.0]})
+
+
+@pytest.mark.parametrize(
+    "twice", [lambda load: 2 * load, lambda load: 2 * math.fabs(load)], ids=["arrays", "numbers"]
+)
+@pytest.mark.parametrize("events", [None, {"high": "y[0] > load"}], ids=["plain", "event"])
+def test_a_single_argument_takes_the_column_of_its_name(twice, events):
+    assert pf.propagate_table(twice, BEAMS, events=events)["mean"].tolist() == [20, 40]
+
+
+def test_a_single_argument_is_not_given_other_labelled_inputs():
+    with pytest.raises(pf.errors.LawError, match="it has 'width'"):
+        pf.probability(lambda load: 2 * load, {"width": stats.norm(2), "load": stats.norm(10)}, above=22)
+    with pytest.raises(pf.errors.ArgumentError, match="'width'"):
+        pf.propagate_batch(lambda load: 2 * load, BEAMS, 0.1)
+
+
+def test_a_function_of_a_row_may_share_its_argument_with_a_column():
+    points = pd.DataFrame({"x": [3.0], "y": [4.0]})
+    assert pf.propagate_table(lambda x: np.linalg.norm(x, axis=1), points)["mean"].tolist() == [5]
+    for events in (None, {"far": "y[0] > y"}):
+        with pytest.raises(ModelError, match=r"or the whole row.*input_shape=2"):
+            pf.propagate_table(lambda x: np.linalg.norm(x), points, events=events)
+    with pytest.raises(ModelError, match=r"or the whole row.*input_shape=2"):
+        pf.propagate_table(lambda x: np.sum(x * np.array([1, 2]), axis=-1), points.assign(id=7))

@@ -26,8 +26,13 @@ from pushforward.frontends.runtime import (
 )
 from pushforward.frontends.tracing.tracer import MAX_INPUTS, check_size
 from pushforward.graph.network import Network
+from pushforward.names import folded
 
 _GENERATOR = "rng"
+
+
+class UnclearArgumentError(ModelError):
+    """A function's only argument may be the column of that name, or the whole row."""
 
 
 def read_predictor(model: Any, options: Options) -> Network:
@@ -44,7 +49,7 @@ def read_predictor(model: Any, options: Options) -> Network:
 
 
 def read_function(function: Callable[..., Any], options: Options) -> Network:
-    """Its arguments without defaults are the features, unless it has one and a row has a shape."""
+    """Its arguments without defaults are the features, unless it has one that takes a row of a known shape."""
     parameters: list[inspect.Parameter] = []
     with suppress(ValueError):
         parameters = list(inspect.signature(function).parameters.values())
@@ -62,7 +67,54 @@ def read_function(function: Callable[..., Any], options: Options) -> Network:
         )
     name = f"the function {getattr(function, '__name__', type(function).__name__)}"
     whole = partial(_with_generator, function) if takes_generator else function
+    if needed and not columns and _takes_its_column(whole, needed, name, options):
+        columns = needed
     return _read(whole, columns, name, options, [p.name for p in columns] or None)
+
+
+def _takes_its_column(
+    function: Callable[..., Any], only: tuple[inspect.Parameter, ...], name: str, options: Options
+) -> bool:
+    """Whether the only argument means the input that has its name. It need not: x may be a row of x, y and z."""
+    labels, argument = options.labels or (), only[0].name
+    if len(labels) < 2 or folded(argument) not in map(folded, filter(None, labels)):
+        return False
+    with global_seeds(0):
+        try:
+            of_column, _ = _tried(function, only, name, options)
+        except ModelError:
+            return False
+        # Not all of a table's columns need be inputs.
+        for shape in (options.likely_shape, *((size,) for size in range(len(labels), 1, -1))):
+            with suppress(ModelError):
+                of_row, rows = _tried(function, (), name, replace(options, likely_shape=shape))
+                break
+        else:
+            return True
+        # One that treats each entry of a row alone was written for a number.
+        with suppress(ModelError):
+            whole, each = (np.sort(y, axis=None) for y in (of_row(rows), of_column(rows.reshape(-1, 1))))
+            if whole.shape == each.shape and np.allclose(whole, each, atol=0, equal_nan=True):
+                return True
+    raise UnclearArgumentError(
+        f"The argument {argument!r} of {name} may be the input of that name or the whole row, and the results "
+        f"differ. Pass pushforward.load(function) for the former, and pushforward.load(function, "
+        f"input_shape={rows[0].size}) for the latter."
+    )
+
+
+def _tried(
+    function: Callable[..., Any], columns: tuple[inspect.Parameter, ...], name: str, options: Options
+) -> tuple["_Call", Floats]:
+    """The function in the form that it takes, and rows on which that works."""
+    rows, call = _rows(columns, name, options), _Call(partial(function, **options.fixed), columns, name)
+    try:
+        return _in_its_form(call, rows), rows
+    except ModelError:
+        if options.example is not None or options.rows is not None:
+            raise
+        # A root or a logarithm may refuse numbers that are negative.
+        return _in_its_form(call, rows % 1), rows % 1
 
 
 def _with_generator(function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
@@ -77,15 +129,8 @@ def _read(
     features: Any,
     classes: Any = None,
 ) -> Network:
-    rows, call = _rows(columns, name, options), _Call(partial(function, **options.fixed), columns, name)
     with global_seeds(0):
-        try:
-            run = _in_its_form(call, rows)
-        except ModelError:
-            if options.example is not None or options.rows is not None:
-                raise
-            # A root or a logarithm may refuse numbers that are negative.
-            run = _in_its_form(call, rows := rows % 1)
+        run, rows = _tried(function, columns, name, options)
         trial = Trial.of(run, rows, 0.0)
         is_random = options.random and not trial.is_repeated_by(InBatches(run, 1)(rows))
         outputs = run.output_names(rows[:1])
@@ -121,11 +166,11 @@ def _rows(columns: tuple[inspect.Parameter, ...], name: str, options: Options) -
     check_size(shape, "The input", MAX_INPUTS)
     count, size = next(n for n in range(4, 99) if n not in shape), math.prod(shape)
     rows, names = trial_rows(size), [p.name for p in columns]
-    if options.rows is not None and options.rows.shape[1] == size:
-        labels = list(options.labels or ())
-        rows = options.rows[
-            :, [labels.index(own) for own in names] if names and set(names) == set(labels) else slice(None)
-        ]
+    labels = options.labels or ()
+    if options.rows is not None and names and set(names) <= set(labels):
+        rows = options.rows[:, [labels.index(own) for own in names]]
+    elif options.rows is not None and options.rows.shape[1] == size:
+        rows = options.rows
     if row is not None:
         if row.size != size:
             raise ModelError(f"example has {row.size} numbers, but {name} takes {size}.")

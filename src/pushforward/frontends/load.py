@@ -70,9 +70,9 @@ def load(
     return with_residuals(read(source, options, output == "logits"), residual)
 
 
-def load_for(source: Any, shape: Shape) -> Network:
-    """As `load`, for a question whose rows have this shape."""
-    return source if isinstance(source, Network) else read(source, Options(likely_shape=shape))
+def load_for(source: Any, shape: Shape, labels: tuple[str, ...] | None = None) -> Network:
+    """As `load`, for a question whose rows have this shape and these labels."""
+    return source if isinstance(source, Network) else read(source, Options(likely_shape=shape, labels=labels))
 
 
 def read(source: Any, options: Options, logits: bool = False) -> Network:

@@ -13,7 +13,8 @@ class Options:
 
     Attributes:
         likely_shape: That of the question's rows. It serves only if the source needs one and none is given.
-        rows, labels: [n, inputs] that the question will put to the model. A function may refuse others.
+        rows: [n, inputs] that the question will put to the model. A function may refuse others.
+        labels: The names of the question's inputs, or of all its table's columns.
     """
 
     input_shape: Shape | None = None

@@ -58,7 +58,7 @@ def propagate_batch(
         raise ArgumentError(
             f"inputs must be [n, ...]; got shape {given.values.shape}. For one input, pass x[None]."
         )
-    net = load_for(model, given.values.shape[1:])
+    net = load_for(model, given.values.shape[1:], given.axes[-1])
     given = given.along(-1, net.feature_names, "the features") if given.values.ndim == 2 else given
     mean, spreads, size = given.values, labelled(std, "std").like(given).values, net.input_size
     if not fits_input(net, mean.shape[1:]):

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from pushforward.errors import PushforwardError, TableError
+from pushforward.frontends.functions import UnclearArgumentError
 from pushforward.frontends.load import read
 from pushforward.frontends.options import Options
 from pushforward.graph.network import Network
@@ -118,14 +119,17 @@ def header_of(table: Any) -> list[str]:
 def model_for(model: Any, header: list[str], spec: Spec) -> Network:
     """The model, which takes its number of inputs from the table if it does not state one."""
     most, fewest = [len(spec.features)] * 2 if spec.features else map(len, input_choices(header, spec))
+    labels = None if spec.features else tuple(header)
 
     def taking(inputs: int) -> Network:
-        return read(model, Options(likely_shape=(inputs,), random=spec.random))
+        return read(model, Options(likely_shape=(inputs,), random=spec.random, labels=labels))
 
     if fewest in (0, most):
         return taking(most)
     try:
         net = taking(most)
+    except UnclearArgumentError:
+        raise
     except PushforwardError:
         return taking(fewest)
     if net.input_size != most or net.feature_names:
