@@ -247,3 +247,10 @@ def test_clusters_stay_apart():
     train = scores(600, 0) + 12 * (np.arange(600) % 2)[:, None]
     draws = fit_blanks(train, "ab").law(np.array([NAN, 12])).sample(5000)[:, 0]
     assert np.mean(abs(draws - 12) < 4) > 0.99
+
+
+def test_a_uniform_column_is_not_taken_for_clusters():
+    even = (np.arange(300) + 0.5) / 150 - 1
+    train = np.column_stack([scores(300)[:, 0], np.random.default_rng(1).permutation(even)])
+    drawn = fit_blanks(train, ["a", "c"]).law(np.array([0.0, NAN])).sample(20_000)[:, 1]
+    assert stats.kstest(drawn, stats.uniform(-1, 2).cdf).statistic < 0.02

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from pushforward.arrays import Floats
 from pushforward.laws.curve import FAR, Curve
@@ -126,7 +126,8 @@ class Margin:
         scores, heights = self.base.scores[1:-1], self.base.values[1:-1]
         piece = np.searchsorted(heights[1:-1], support.values)
         slopes = np.diff(heights) / np.diff(scores)
-        if _has_valley(slopes[np.unique(piece[~support.is_spike])]):
+        own, counts = np.unique(piece[~support.is_spike]), np.diff(ndtr(scores)) * support.counts.sum()
+        if _has_valley(slopes[own], counts[own], np.diff(heights)[own]):
             # A mixture keeps clusters apart, and normal scores would join them.
             return 0.0
         slopes = slopes[piece]
@@ -204,11 +205,19 @@ def _kept_to(support: Support, base: Curve, starts: Floats, stops: Floats) -> Cu
     return replace(curve, whole=support.whole and not support.is_spike.all())
 
 
-def _has_valley(slopes: Floats) -> bool:
-    """Whether a quantile function is much steeper somewhere than on both sides, its rough ends apart."""
-    slopes = slopes[2:-2]
-    left, right = np.minimum.accumulate(slopes), np.minimum.accumulate(slopes[::-1])[::-1]
-    return bool((slopes > _VALLEY * np.maximum(left, right)).any())
+def _has_valley(slopes: Floats, counts: Floats, widths: Floats) -> bool:
+    """Whether a piece of a curve is much steeper than some on both sides, its rough ends apart.
+
+    A uniform's is too, so the piece's rows must also lie further apart than theirs, beyond chance.
+    """
+
+    def above_both_sides(own: Floats, others: Floats) -> np.ndarray:
+        return own > np.maximum(np.minimum.accumulate(others), np.minimum.accumulate(others[::-1])[::-1])
+
+    slopes, gaps, chance = slopes[2:-2], (widths / counts)[2:-2], np.exp(2 / np.sqrt(counts[2:-2]))
+    return bool(
+        (above_both_sides(slopes, _VALLEY * slopes) & above_both_sides(gaps / chance, gaps * chance)).any()
+    )
 
 
 def _spikes(counts: np.ndarray) -> np.ndarray:
