@@ -245,3 +245,18 @@ def test_a_program_runs_only_on_the_batch_that_it_was_exported_for(module):
 def test_a_program_without_a_batch_axis_is_refused():
     with pytest.raises(ModelError, match="no batch axis"):
         load(torch.export.export(nn.Linear(4, 4), (torch.ones(4),)))
+
+
+def test_logic_on_booleans_has_rules_and_that_on_integers_has_none():
+    def logic(x):
+        a, b = x > 0, x.flip(1) > -1
+        both = a.clone()
+        both &= b
+        known = torch.tensor([True, False, True])
+        return torch.cat([a & b, a | b, a ^ b, ~a, a + b, both, a & known, a ^ True], 1).float()
+
+    net = load(module := Function(logic), input_shape=3)
+    assert net.lacking(lambda op: True) == []
+    assert_same(net, module)
+    bits = Function(lambda x: (x.long() & 2).float())
+    assert_same(load(bits, input_shape=3), bits)

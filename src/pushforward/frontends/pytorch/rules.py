@@ -81,6 +81,17 @@ ALIASES = {
     "_log_softmax": "log_softmax",
 }
 
+# What these ops are if their result is boolean. On integers they work bit by bit, or add.
+ON_BOOLEANS = {
+    **{
+        form.format(name): f"logical_{name}"
+        for name in ("and", "or", "xor")
+        for form in ("__{}__", "bitwise_{}")
+    },
+    "bitwise_not": "logical_not",
+    "add": "logical_or",
+}
+
 # Beyond this threshold, softplus and the identity differ by less than 3e-9.
 _SOFTPLUS_THRESHOLD = 20
 

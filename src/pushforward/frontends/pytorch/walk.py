@@ -15,6 +15,7 @@ from pushforward.frontends.pytorch.rules import (
     ALIASES,
     LIKES,
     MOVES,
+    ON_BOOLEANS,
     RANDOM,
     RESHAPES,
     RULES,
@@ -124,6 +125,8 @@ def _apply(name: str, full_name: str, arguments: Sequence[Any], options: dict[st
         )
     if name == "type_as":
         name, arguments, options = "_to_copy", arguments[:1], {"dtype": example.dtype}
+    if name in ON_BOOLEANS and example.dtype == torch.bool:
+        name = ON_BOOLEANS[name]
     if name not in RULES:
         raise NoRuleError
     return RULES[name](*_as_arrays(arguments), **_as_arrays(options))
