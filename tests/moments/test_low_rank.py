@@ -99,7 +99,7 @@ def test_it_is_offered_and_runs_where_the_full_covariance_is_refused():
 
 def test_a_rank_that_is_too_low_is_reported():
     net, method = graphs.residual(np.random.default_rng(0)), PTPE(2, "low_rank", rank_tol=1e-4, max_rank=200)
-    with pytest.warns(pf.ConvergenceWarning, match="at rank 128.*max_rank"):
+    with pytest.warns(pf.ConvergenceWarning, match="did not converge: at rank 128.*max_rank"):
         y = pf.propagate(net, pf.Normal(np.zeros(72), std=1), method)
     assert (y.info.converged, y.info.work["rank"]) == (False, 128)
     with pytest.warns(pf.ConvergenceWarning, match="at rank 128"):

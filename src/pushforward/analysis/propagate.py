@@ -16,6 +16,7 @@ from pushforward.laws.picking import without_picks
 from pushforward.methods.base import Method
 from pushforward.needs import Need, check_need
 from pushforward.results.distribution import Distribution
+from pushforward.results.gaussian_checked import CheckedDistribution
 from pushforward.results.info import Info
 from pushforward.results.point import PointDistribution
 from pushforward.results.sampled_strata import StratifiedDistribution
@@ -66,7 +67,10 @@ def propagate(
         y = chosen.run_for(need, network, law, tol, seed)
     y.problem = network, law
     if not y.info.converged:
-        message = f"{y.info.method} did not reach tol={tol:g}: {y.info.shortfall}"
+        # An approximate method has goals of its own, also when a sample checks it.
+        ignores_tol = y.info.kind == "approximate" or isinstance(y, CheckedDistribution)
+        missed = "did not converge" if ignores_tol else f"did not reach tol={tol:g}"
+        message = f"{y.info.method} {missed}: {y.info.shortfall}"
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return y
 
