@@ -10,6 +10,7 @@ import pushforward as pf
 from pushforward.graph import ops
 from pushforward.graph.network import Network, Outputs
 from pushforward.graph.nodes import Node
+from pushforward.methods.tails import costly
 from tests.networks import RELU, chain, dense, random_mlp
 
 sf = stats.norm.sf
@@ -248,3 +249,11 @@ def test_a_limit_on_the_end_of_a_final_clip(side, limit, expected):
     assert p.converged
     assert p.value == pytest.approx(expected, abs=2 * p.error)
     assert (p.info.method == "bounds") == (expected in (0, 1))
+
+
+def test_a_costly_model_that_is_searched_itself_is_not_called_a_surrogate(monkeypatch):
+    monkeypatch.setattr(costly, "_MOST_BLIND_STEPS", 0)
+    p = pf.probability(lambda a, b: a + b, standard(2), above=5, rtol=0.3, max_evaluations=16_000)
+    assert p.info.method == "importance_sampling"
+    assert p.lower < sf(5 / math.sqrt(2)) < p.upper
+    np.testing.assert_allclose(p.design_points, [[2.5, 2.5]], atol=0.01)

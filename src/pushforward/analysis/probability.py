@@ -302,24 +302,23 @@ class Question:
         with Progress("Rare event") as progress:
             sampler = TailSampler(self.goal, np.random.default_rng(self.seed), progress, self._scouts)
             if event.variates <= MOST_VARIATES and self._is_costly(event):
-                tail, guide = costly_probability(
+                tail, stand_in = costly_probability(
                     sampler, event.within(event.room - min(_CHECKS, event.room / 8))
                 )
             else:
-                tail, guide = sampler.probability(event), event
+                tail, stand_in = sampler.probability(event), None
         evaluations = event.response.evaluations
         shortfall = tail.shortfall and (
             f"{tail.shortfall}, after {evaluations:,} evaluations. "
             "Loosen rtol or atol, or raise max_evaluations."
         )
         regions = len(tail.proposal.shares) if tail.proposal else 0
-        method = "sobol" if not regions else "importance_sampling" if guide is event else "surrogate"
+        method = "sobol" if not regions else "surrogate" if stand_in else "importance_sampling"
         work = {"evaluations": evaluations, "regions": regions, "scouts": tail.scouts}
         reason = "plt is not exact for this network and law, or would cost more"
         info = Info(method, "statistical", not shortfall, reason, work, shortfall)
-        return Answer(
-            Probability(tail.value, tail.error, info), guide, tail, None if guide is event else event
-        )
+        p = Probability(tail.value, tail.error, info)
+        return Answer(p, stand_in, tail, event) if stand_in else Answer(p, event, tail)
 
 
 def _goal(method: str, rtol: float | None, atol: float | None) -> Tolerances:

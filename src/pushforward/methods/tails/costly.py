@@ -28,8 +28,8 @@ _PATIENCE, _DIRECT_ROOM = 2**12, 2**13
 _SEARCH_POINTS, _TRIAL_POINTS, _MOST_POINTS = 2**16, 2**11, 2**20
 
 
-def costly_probability(sampler: TailSampler, event: Event) -> tuple[Tail, Event]:
-    """Also the event of the last surrogate, on which design points cost nothing."""
+def costly_probability(sampler: TailSampler, event: Event) -> tuple[Tail, Event | None]:
+    """Also the event of the last surrogate, on which design points cost nothing; None if the model was searched."""
     response = event.response
     response.memory, rng = [], sampler.rng
     count = REPLICATES * first_size(min(max(128, 4 * event.variates), event.room / 4))
@@ -40,7 +40,7 @@ def costly_probability(sampler: TailSampler, event: Event) -> tuple[Tail, Event]
     tail = _corrected(sampler, event)
     if tail.error == np.inf and event.room >= _DIRECT_ROOM:
         response.memory = None
-        return sampler.probability(event), event
+        return sampler.probability(event), None
     stand_in = _stand_in(event)
     return sampler.bounded(event, tail, plain), stand_in
 
