@@ -177,13 +177,14 @@ def test_an_input_that_is_only_correlated_has_no_importance():
     np.testing.assert_allclose(p.importance, [0.2, 0, 0.8], atol=1e-3)
 
 
-@pytest.mark.parametrize("chance", [0.01, 0.3])
+@pytest.mark.parametrize("chance", [0.01, 0.3, 0.9])
 def test_a_design_point_lies_on_the_edge_beside_a_discrete_input(chance):
     p = pf.probability(
         lambda c, x: 4 * c + x, pf.Joint({"c": stats.bernoulli(chance), "x": stats.norm()}), above=6
     )
     np.testing.assert_allclose(p.design_points, [[1, 2]], atol=0.005)
-    assert p.importance[1] == pytest.approx(4 / (4 + stats.norm.isf(chance) ** 2), abs=0.005)
+    # A value that the middle of the law already has takes no step to reach.
+    assert p.importance[1] == pytest.approx(4 / (4 + max(stats.norm.isf(chance), 0) ** 2), abs=0.005)
 
 
 def test_a_design_point_keeps_to_a_clip_whatever_the_order_of_its_labels():
