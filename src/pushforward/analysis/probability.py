@@ -12,6 +12,7 @@ import numpy as np
 from pushforward.analysis.problem import (
     check_seed,
     check_tolerance,
+    checked_as_loaded,
     checked_problem,
     input_names,
     loaded_problem,
@@ -130,7 +131,7 @@ def asked(
         raise ArgumentError("output goes with above or below. In an event, name the output, or write y[i].")
     check_seed(seed)
     net, given = loaded_problem(net, law)
-    network, law = checked_problem(net, given, event)
+    network, law = checked_as_loaded(net, given, event)
     clip = given if isinstance(given, Clipped) and not isinstance(given.law, Pushed) else None
     if event is None:
         criterion = limit_criterion(

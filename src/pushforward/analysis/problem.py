@@ -30,7 +30,11 @@ def checked_problem(source: Any, inputs: Any, event: str | None = None) -> tuple
     Both are rewritten so that methods need know nothing of a model's own uncertainty, of clips or of results as laws.
     Given an `event`, the network's one output is whether that holds.
     """
-    net, law = loaded_problem(source, inputs)
+    return checked_as_loaded(*loaded_problem(source, inputs), event)
+
+
+def checked_as_loaded(net: Network, law: Law, event: str | None = None) -> tuple[Network, Law]:
+    """The same of what `loaded_problem` gives."""
     if net.origin:
         net = net.origin.checked(points := probes(law))
         if any(isinstance(node.op, ops.Foreign) for node in net.nodes):

@@ -16,7 +16,6 @@ from pushforward.graph.network import Network
 from pushforward.laws.base import Law
 from pushforward.laws.pushed import Clipped
 from pushforward.laws.scaled import Scaled
-from pushforward.methods.tails.event import event_of
 from pushforward.methods.tails.response import ModelResponse
 from pushforward.methods.tails.sampler import FLOOR
 from pushforward.names import Names
@@ -214,12 +213,12 @@ class _Tightener:
 
     def _assessed(self, logs: Floats, rtol: float) -> tuple[float, Trend | None]:
         question = self._asked(logs, rtol, self._seed)
-        p, guide, tail, _ = question.answered(sampled=True)
+        p, guide, tail, real = question.answered(sampled=True)
         if not (guide and p.value):
             return p.value, None
-        event = event_of(question.criterion.net, guide.response.law, guide.condition, 2**62)
-        assert isinstance(event.response, ModelResponse)
-        event.response.law = guide.response.law
+        event = real or guide
+        # The slopes have a limit of their own, apart from the estimate's.
+        response = ModelResponse(question.criterion.net, event.response.law, event.response.limits, np.inf)
         draws = np.clip(
             (question.max_evaluations or _SLOPE_EVALUATIONS) / (1 + len(self.free)),
             _FEWEST_DRAWS,
@@ -227,7 +226,7 @@ class _Tightener:
         )
         moved, rng = (self.free, self._centre[self.free]), np.random.default_rng(self._seed)
         proposal, count = tail and tail.proposal, REPLICATES * first_size(draws)
-        return p.value, measured_trend(event, event.response, proposal, p.value, moved, count, rng)
+        return p.value, measured_trend(event, response, proposal, p.value, moved, count, rng)
 
     def _asked(self, logs: Floats, rtol: float, seed: int) -> Question:
         return asked(self._net, self.law_at(self._factors(logs)), **self._question, rtol=rtol, seed=seed)

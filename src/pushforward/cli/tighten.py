@@ -72,7 +72,6 @@ def tighten(
     from pushforward.analysis.tighten import tighten as cheapest
     from pushforward.tables.job import Settings
     from pushforward.tables.prepare import prepare
-    from pushforward.tables.questions import any_failure
     from pushforward.tables.reading import Dialect
     from pushforward.tables.spec import load_spec
 
@@ -89,13 +88,9 @@ def tighten(
     )
     model = shared.load_model(models, input_shape, allow_pickle, chosen.random, chosen.features)
     settings = Settings(chosen, Dialect(encoding, decimal, sheet), seed=seed, blanks=blanks)
-    job, table = prepare(model, rows, train, settings)
+    job, table = prepare(model, rows, train, settings, one_chance=True)
     if not job.question.chances:
         raise ArgumentError("Say what failing is, with --above, --below or --event.")
-    if len(job.question.chances) > 1:
-        events = {"any_failure": any_failure(job.question.net, chosen, job.features.names)}
-        joined = replace(chosen, above=None, below=None, events=events)
-        job, table = prepare(model, rows, train, replace(settings, spec=joined))
     reading, law = uncertain_row(job, table, row, "tighten")
     (chance,) = job.question_for(reading).chances
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

@@ -25,15 +25,26 @@ from pushforward.tables.labelling import matched_units, with_output_names
 from pushforward.tables.missing import check_blank_model
 from pushforward.tables.model_check import checked_job
 from pushforward.tables.noise_matching import match_noise
-from pushforward.tables.questions import Classification, Regression, choose_question, output_names
+from pushforward.tables.questions import (
+    Classification,
+    Regression,
+    any_failure,
+    choose_question,
+    output_names,
+)
 from pushforward.tables.reading import Table, open_table
 from pushforward.tables.spec import Spec
 from pushforward.tables.totals.groups import passing_labels
 from pushforward.tables.training import learn_blanks
 
 
-def prepare(net: Network, rows: Any, train: Any, settings: Settings) -> tuple[Job, Table]:
-    """Open a table and match it to the model. Faults that go beyond single rows are refused here."""
+def prepare(
+    net: Network, rows: Any, train: Any, settings: Settings, *, one_chance: bool = False
+) -> tuple[Job, Table]:
+    """Open a table and match it to the model. Faults that go beyond single rows are refused here.
+
+    With `one_chance`, several limits and events become the one event that any of them happens.
+    """
     check_settings(settings)
     spec, dialect = settings.spec, settings.dialect
     net = _with_residuals(with_output_names(net, spec.output_names), spec)
@@ -42,6 +53,10 @@ def prepare(net: Network, rows: Any, train: Any, settings: Settings) -> tuple[Jo
         spec = passing_labels(spec, settings.total.by, list(table.header), net.input_size)
     features = match_features(net, spec, table)
     question = checked_question(net, settings, features.names)
+    if one_chance and len(question.chances) > 1:
+        events = {"any_failure": any_failure(question.net, spec, features.names)}
+        spec = replace(spec, above=None, below=None, events=events)
+        question = checked_question(net, replace(settings, spec=spec), features.names)
     features = reading_also(features, question.unread, table)
     names = [*features.names, *output_names(net), *spec.outputs]
     settings = replace(settings, spec=matched_units(spec, names, table))
