@@ -22,7 +22,14 @@ class TableError(PushforwardError):
 
 
 class UnsupportedError(PushforwardError):
-    """The method cannot take this network, law or query; another method can."""
+    """The method cannot take this network, law or query; another method can.
+
+    `instead` says which, apart from the `cause`, where that depends on the question that was asked.
+    """
+
+    def __init__(self, cause: str = "", instead: str = "") -> None:
+        super().__init__(f"{cause} {instead}" if instead else cause)
+        self.cause, self.instead = cause, instead
 
 
 class WorkLimitError(UnsupportedError):

@@ -257,3 +257,10 @@ def test_a_costly_model_that_is_searched_itself_is_not_called_a_surrogate(monkey
     assert p.info.method == "importance_sampling"
     assert p.lower < sf(5 / math.sqrt(2)) < p.upper
     np.testing.assert_allclose(p.design_points, [[2.5, 2.5]], atol=0.01)
+
+
+def test_a_refusal_of_bounds_names_only_methods_of_probability():
+    with pytest.raises(
+        pf.errors.UnsupportedError, match=r"no rule for .*\. Use method 'auto' for an estimate\.$"
+    ):
+        pf.probability(lambda a, b: a + b, standard(2), above=5, method="bounds")

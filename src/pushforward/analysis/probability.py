@@ -1,7 +1,6 @@
 """The probability of an event, with a relative error however rare it is, or between guaranteed bounds."""
 
 import math
-import re
 import warnings
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -182,7 +181,7 @@ class Question:
         """By the first of these that meets the goal: the outputs' ranges, PLT (unless `sampled`), sampling."""
         # Every table imports this module, and few need the geometry behind these.
         from pushforward.analysis.probability_exact import exact_probability
-        from pushforward.methods.bounds.ranges import is_bounded, simplified
+        from pushforward.methods.bounds.ranges import simplified
 
         net, law = self.criterion.net, self.law
         condition, outside = simplified(self.criterion, law)
@@ -198,23 +197,21 @@ class Question:
         exact = None if sampled else exact_probability(net, condition, law, self.goal)
         answer = Answer(exact, event.within(_EXPLAINING)) if exact else self._sampled(event)
         p = replace(answer.probability, error=answer.probability.error + outside)
-        if not sampled and (not p.converged or (not p.value and p.error and is_bounded(law))):
+        if not sampled and (not p.converged or (not p.value and p.error)):
             p = self._narrowed(p)
         return answer._replace(probability=p)
 
     def bounded(self, max_seconds: float) -> Answer:
         try:
-            p, (net, condition, _) = self._by_boxes(max_seconds=max_seconds), self.criterion
+            p, interrupted = self._by_boxes(max_seconds=max_seconds)
         except UnsupportedError as refusal:
-            # The usual remedy names methods of `propagate`.
-            refusal.args = (
-                re.sub(
-                    r"Use (method )?'auto' or 'sobol'.*", "Use method 'auto' for an estimate.", str(refusal)
-                ),
-            )
-            raise
-        if not (0 < p.value < 1 and self.law.variates) or "interrupted" in p.info.shortfall:
+            if not refusal.instead:
+                raise
+            # It names methods of `propagate`.
+            raise type(refusal)(refusal.cause, "Use method 'auto' for an estimate.") from None
+        if not (0 < p.value < 1 and self.law.variates) or interrupted:
             return Answer(p)
+        net, condition, _ = self.criterion
         return Answer(p, event_of(net, self.law, condition, min(self._limit, _EXPLAINING)))
 
     def explained(self, answer: Answer) -> Probability:
@@ -248,11 +245,14 @@ class Question:
             names=names,
         )
 
-    def _by_boxes(self, max_seconds: float = math.inf, max_boxes: int | None = None) -> Probability:
+    def _by_boxes(
+        self, max_seconds: float = math.inf, max_boxes: int | None = None
+    ) -> tuple[Probability, bool]:
+        """Also whether the user interrupted it."""
         from pushforward.methods.bounds.method import bound_probability
 
         rtol, atol = self.goal
-        lower, upper, boxes, cause = bound_probability(
+        lower, upper, boxes, cause = found = bound_probability(
             self.criterion, self.law, atol=atol, rtol=rtol, max_seconds=max_seconds, max_boxes=max_boxes
         )
         remedy = "Raise max_seconds, loosen" if cause == "time" else "Loosen"
@@ -261,12 +261,17 @@ class Question:
             "or use method 'auto' for an estimate."
         )
         info = Info("bounds", "exact", not cause, work={"boxes": boxes}, shortfall=shortfall)
-        return Probability.between(lower, upper, info)
+        return Probability.between(lower, upper, info), found.interrupted
 
     def _narrowed(self, p: Probability) -> Probability:
         """A few boxes may rule out what a search could not."""
+        from pushforward.methods.bounds.method import fits_in_boxes
+
+        # Where the goal is met, only a proof would be worth the work.
+        if not compiles(self.criterion.net) or (p.converged and not fits_in_boxes(self.law)):
+            return p
         try:
-            proved = self._by_boxes(max_boxes=_FEW_BOXES) if compiles(self.criterion.net) else p
+            proved, _ = self._by_boxes(max_boxes=_FEW_BOXES)
         except UnsupportedError:
             return p
         if proved.error < p.error and (proved.converged or not p.value):

@@ -47,7 +47,7 @@ def member_for(net: Network, embedding: Embedding, method: str) -> Network:
     while net.members:
         if embedding.std()[net.chooser]:
             raise UnsupportedError(
-                f"Method {method!r} cannot take this law for an ensemble. Use 'auto' or 'sobol'."
+                f"Method {method!r} cannot take this law for an ensemble.", "Use 'auto' or 'sobol'."
             )
         net = net.members[round(embedding.offset[net.chooser])]
     return net
@@ -78,7 +78,8 @@ def _check_size(entries: int, method: str) -> None:
     if entries > MAX_ENTRIES:
         raise WorkLimitError(
             f"Method {method!r} would need {entries * 8 / 2**20:,.0f} MiB for dense matrices of the units that "
-            f"vary; its limit is {MAX_ENTRIES * 8 // 2**20} MiB. Use method 'auto' or 'sobol'."
+            f"vary; its limit is {MAX_ENTRIES * 8 // 2**20} MiB.",
+            "Use method 'auto' or 'sobol'.",
         )
 
 
@@ -149,7 +150,8 @@ class _Lowering:
         if len(forms) > 1 and all(form.varying().any() for form in forms):
             raise UnsupportedError(
                 f"Method {self.method!r} has no rule for {type(node.op).__name__} (node {node.name!r}) of "
-                "uncertain values. Use method 'auto' or 'sobol', which only evaluate the model."
+                "uncertain values.",
+                "Use method 'auto' or 'sobol', which only evaluate the model.",
             )
         return _RULES[type(node.op)](self, node.op, *forms)
 

@@ -233,8 +233,8 @@ class Network:
         """Refuse, listing them all, if there are nodes for which `method` has no rule."""
         if found := self.lacking(has_rule):
             raise UnsupportedError(
-                f"Method {method!r} has no rule for {', '.join(found)}. "
-                "Use method 'auto' or 'sobol', which only evaluate the model."
+                f"Method {method!r} has no rule for {', '.join(found)}.",
+                "Use method 'auto' or 'sobol', which only evaluate the model.",
             )
 
     def snapshot(self) -> "Network":

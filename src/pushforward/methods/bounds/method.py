@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pushforward.arrays import Floats
-from pushforward.errors import WorkLimitError
+from pushforward.errors import UnsupportedError, WorkLimitError
 from pushforward.graph.conditions import ALWAYS, NEVER, Limit
 from pushforward.graph.criteria import Criterion
 from pushforward.graph.lowering import needs_values
@@ -20,7 +20,7 @@ from pushforward.graph.stages import OUTPUT, Stages
 from pushforward.laws.base import Law
 from pushforward.laws.independent import IndependentPart, independent_parts
 from pushforward.laws.rows import Frames
-from pushforward.methods.bounds.axes import Axes
+from pushforward.methods.bounds.axes import Axes, is_bounded
 from pushforward.methods.bounds.circuits import (
     METHOD,
     Lowered,
@@ -40,6 +40,7 @@ _FEW_BOXES = 256
 # The share of the time that tables of quantiles may take, and the turning of axes too.
 _PREPARATION = 0.2
 _TICK = 0.1
+_INTERRUPTED = "interrupted"
 
 
 class Bounds(NamedTuple):
@@ -49,6 +50,18 @@ class Bounds(NamedTuple):
     upper: float
     boxes: int
     shortfall: str
+
+    @property
+    def interrupted(self) -> bool:
+        return self.shortfall == _INTERRUPTED
+
+
+def fits_in_boxes(law: Law) -> bool:
+    """Whether boxes can cover all of it, and so prove that an event is impossible."""
+    try:
+        return all(is_bounded(own) for part in independent_parts(law, METHOD) for own in part.variables)
+    except UnsupportedError:
+        return False
 
 
 def bound_probability(
@@ -92,7 +105,7 @@ def bound_probability(
     ending, interrupted = (search(), False) if few else _watched(search, queue, deadline)
     gap = queue.upper - queue.lower
     if ending == "stop":
-        ending = "interrupted" if interrupted else "time"
+        ending = _INTERRUPTED if interrupted else "time"
     elif ending == "floor":
         ending = "the far tails" if 2 * (queue.outside + queue.misplaced) > gap else "round-off"
         ending = "the tables of quantiles" if queue.misplaced and gap > 1e3 * queue.misplaced else ending

@@ -41,13 +41,6 @@ def simplified(criterion: Criterion, law: Law) -> tuple[Condition, float]:
     return substituted(condition, settled), max(patch.lost for patch in patches) * bool(settled)
 
 
-def is_bounded(law: Law) -> bool:
-    """Whether going yet further out among its variates moves no input."""
-    with np.errstate(all="ignore"):
-        x = law.from_normal(np.outer([12, 24, -12, -24], np.ones(law.variates)))
-        return bool(np.all(abs(x[::2] - x[1::2]) <= 1e-6 * abs(x[0] - x[2])))
-
-
 def _known(criterion: Criterion, law: Law) -> dict[Limit, Condition]:
     """The limits on values that depend on no uncertain input."""
     uncertain = set(law.uncertain.tolist())
