@@ -71,17 +71,17 @@ def compare(
     from pushforward.tables.prepare import prepare
     from pushforward.tables.questions import output_names
     from pushforward.tables.reading import Dialect
-    from pushforward.tables.spec import load_spec
 
     Files(models, rows, train, spec).check_targets(plot)
     picture = PlotFile(plot) if plot else None
-    chosen = load_spec(spec).amended(
-        shared.split_pairs(std, "--std"),
-        features=shared.split_list(features),
-        outputs=shared.split_expressions(derive),
-        residual=shared.read_limit(residual, "--residual"),
+    chosen = shared.read_spec(
+        spec,
+        std=std,
+        features=features,
+        derive=derive,
+        residual=residual,
         random=random,
-        pass_through=shared.split_list(pass_through),
+        pass_through=pass_through,
     )
     settings = Settings(chosen, Dialect(encoding, decimal, sheet), tol=tol, seed=seed, blanks=blanks)
     job, table = prepare(

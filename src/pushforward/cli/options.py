@@ -10,6 +10,7 @@ from pushforward.errors import ArgumentError
 
 if TYPE_CHECKING:
     from pushforward.graph.network import Network
+    from pushforward.tables.spec import Spec
 
 UNCERTAINTY, QUESTIONS, MODEL, FILES, WORK = "Uncertainty", "Answers", "Model", "Files", "Work"
 
@@ -159,6 +160,33 @@ Tolerance = Annotated[
     ),
 ]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same answers.", rich_help_panel=WORK)]
+
+
+def read_spec(
+    path: Path | None,
+    *,
+    std: list[str] | None,
+    features: str | None,
+    derive: list[str] | None,
+    residual: list[str] | None,
+    random: bool | None,
+    pass_through: str | None,
+    event: list[str] | None = None,
+    **others: object,
+) -> "Spec":
+    """The spec with these options, as they were typed, in place of its own keys. The `others` are read already."""
+    from pushforward.tables.spec import load_spec
+
+    return load_spec(path).amended(
+        split_pairs(std, "--std"),
+        features=split_list(features),
+        outputs=split_expressions(derive),
+        residual=read_limit(residual, "--residual"),
+        random=random,
+        pass_through=split_list(pass_through),
+        events=split_expressions(event, "--event"),
+        **others,
+    )
 
 
 def load_model(

@@ -143,7 +143,6 @@ def run(
     from pushforward.tables.job import Settings
     from pushforward.tables.prepare import prepare
     from pushforward.tables.reading import Dialect
-    from pushforward.tables.spec import load_spec
     from pushforward.tables.summary import tally
     from pushforward.tables.totals.question import Totalling
     from pushforward.tables.workers import Workers
@@ -169,16 +168,17 @@ def run(
             "is for single rows. Add --per-row FILE to get those too; --draws sets a total's errors",
             **of_rows,
         )
-    chosen = load_spec(spec).amended(
-        shared.split_pairs(std, "--std"),
-        features=shared.split_list(features),
-        outputs=shared.split_expressions(derive),
-        residual=shared.read_limit(residual, "--residual"),
+    chosen = shared.read_spec(
+        spec,
+        std=std,
+        features=features,
+        derive=derive,
+        residual=residual,
         random=random,
-        pass_through=shared.split_list(pass_through),
+        pass_through=pass_through,
         classes=shared.split_list(classes),
         regression=regression or None,
-        events=shared.split_expressions(event, "--event"),
+        event=event,
         negligible=negligible,
         coverage=coverage,
         **limits,

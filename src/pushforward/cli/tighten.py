@@ -73,18 +73,18 @@ def tighten(
     from pushforward.tables.job import Settings
     from pushforward.tables.prepare import prepare
     from pushforward.tables.reading import Dialect
-    from pushforward.tables.spec import load_spec
 
-    chosen = load_spec(spec).amended(
-        shared.split_pairs(std, "--std"),
-        features=shared.split_list(features),
-        outputs=shared.split_expressions(derive),
-        residual=shared.read_limit(residual, "--residual"),
+    chosen = shared.read_spec(
+        spec,
+        std=std,
+        features=features,
+        derive=derive,
+        residual=residual,
         random=random,
-        pass_through=shared.split_list(pass_through),
+        pass_through=pass_through,
         above=shared.read_limit(above, "--above"),
         below=shared.read_limit(below, "--below"),
-        events=shared.split_expressions(event, "--event"),
+        event=event,
     )
     model = shared.load_model(models, input_shape, allow_pickle, chosen.random, chosen.features)
     settings = Settings(chosen, Dialect(encoding, decimal, sheet), seed=seed, blanks=blanks)
