@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 import pushforward as pf
 from benchmarks.checkpoints import use_one_thread
-from benchmarks.harness import best_time
+from benchmarks.harness import best_time, print_table
 
 STD, WIDTH, TOLERANCES = 0.2, 32, [0.01, 0.003, 0.001]
 _SEEDS, _SOBOL_SIZES = range(10), 4 ** np.arange(3, 9)
@@ -68,8 +68,7 @@ def our_moments(net: pf.Network, law: pf.Law, tol: float, seed: int) -> np.ndarr
 
 
 def architectures() -> None:
-    print("| Model |", *(f"tol {tol} |" for tol in TOLERANCES))
-    print("|", " --- |" * (1 + len(TOLERANCES)))
+    table = []
     for name, (module, shape) in models().items():
         centre = np.random.default_rng(0).normal(size=shape)
         loop = partial(sobol_loop, module.eval(), centre, STD)
@@ -78,8 +77,9 @@ def architectures() -> None:
         for tol in TOLERANCES:
             error, seconds = measured(partial(our_moments, net, pf.Normal(centre, std=STD), tol), truth)
             theirs = np.exp(np.interp(np.log(max(error, tol / 4)), *ladder))
-            cells.append(f"{1e3 * seconds:.0f} ms, {theirs / seconds:.1f}x |")
-        print(f"| {name} |", *cells, flush=True)
+            cells.append(f"{1e3 * seconds:.0f} ms, {theirs / seconds:.1f}x")
+        table.append([name, *cells])
+    print_table(["Model", *(f"tol {tol}" for tol in TOLERANCES)], table)
 
 
 def ensemble() -> None:
@@ -93,7 +93,7 @@ def ensemble() -> None:
             weight.data *= 1 + 0.1 * torch.randn_like(weight)
         members.append(pf.load(member).snapshot())
     rows, nets = np.random.default_rng(0).normal(size=(200, 10)), (pf.load(members), members[0])
-    print("| Five members over one |", *(f"tol {tol} |" for tol in TOLERANCES))
+    table = []
     for label, job in {
         "One input": lambda net, tol: [
             pf.propagate(net, pf.Normal(row, std=STD), tol=tol) for row in rows[:8]
@@ -101,12 +101,12 @@ def ensemble() -> None:
         "A table": lambda net, tol: pf.propagate_batch(net, rows, STD, tol=tol),
     }.items():
         times = [[best_time(partial(job, net, tol))[1] for net in nets] for tol in TOLERANCES]
-        print(f"| {label} |", *(f"{five / one:.1f} |" for five, one in times), flush=True)
+        table.append([label, *(f"{five / one:.1f}" for five, one in times)])
+    print_table(["Five members over one", *(f"tol {tol}" for tol in TOLERANCES)], table)
 
 
 if __name__ == "__main__":
     use_one_thread()
     with threadpool_limits(1):
-        ensemble()
-        print()
         architectures()
+        ensemble()

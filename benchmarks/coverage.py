@@ -6,6 +6,7 @@ python -m benchmarks.coverage
 import numpy as np
 
 import pushforward as pf
+from benchmarks.harness import print_table
 from benchmarks.many import LEVELS, Case, cases
 
 TOL = 3e-3
@@ -40,9 +41,13 @@ def main() -> None:
         reference = case.outputs(2**23, seed=100)
         for method, found in shares.items():
             found.extend(held(case, reference, method))
-    print(f"| Method | Runs | {' | '.join(COLUMNS)} |\n{'| --- ' * (2 + len(COLUMNS))}|")
-    for method, found in shares.items():
-        print(f"| {method} | {len(found)} | {' | '.join(f'{s:.1%}' for s in np.mean(found, axis=0))} |")
+    print_table(
+        ["Method", "Runs", *COLUMNS],
+        (
+            [method, len(found), *(f"{s:.1%}" for s in np.mean(found, axis=0))]
+            for method, found in shares.items()
+        ),
+    )
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from torch import Tensor, nn
 
 import pushforward as pf
 from benchmarks.checkpoints import Record, command_line, read_images, resume, use_one_thread
-from benchmarks.harness import geometric_mean, one_thread_session, print_table
+from benchmarks.harness import geometric_mean, one_thread_session, print_table, span
 from benchmarks.torch_models import Block, fit, normed_conv, sampled_moments, to_onnx
 from pushforward.methods import PTPE, Method
 from pushforward.results.distances import moment_distances
@@ -135,28 +135,45 @@ def print_pivot(records: pd.DataFrame, title: str, value: str, by: list[str]) ->
     print_table([*by, *table], ([*key, *(f"{cell:.3g}" for cell in row)] for key, row in table.iterrows()))
 
 
-def report(records: pd.DataFrame) -> None:
+def print_details(records: pd.DataFrame) -> None:
     networks = records.groupby(["f", "Layers"], sort=False)[["accuracy", "spent"]].first()
-    print("Our own narrow networks on 8x8 MNIST, not the authors'. A reference's error is its own noise.\n")
     print_table(
         ["f", "Layers", "Test accuracy", "CPU seconds in all"],
         ([*key, f"{row.accuracy:.1%}", f"{row.spent:.0f}"] for key, row in networks.iterrows()),
     )
     for value, title in ERRORS.items():
         print_pivot(records, title, value, ["f", "Layers", "Noise variance"])
-    for value, title in (ERRORS | {"seconds": "CPU seconds"}).items():
-        print_pivot(records, f"{title}, geometric mean over activations", value, ["Layers", "Noise variance"])
-    print("auto chose", ", ".join(records.loc[records["method"] == "auto", "by"].unique()))
+    print_pivot(
+        records, "CPU seconds, geometric mean over activations", "seconds", ["Layers", "Noise variance"]
+    )
+
+
+def report(records: pd.DataFrame) -> None:
+    print_pivot(
+        records, "Relative W2, geometric mean over activations", "wasserstein", ["Layers", "Noise variance"]
+    )
+    w2 = records.pivot_table("wasserstein", ["f", "Layers", "Noise variance"], "method")
+    seconds = records.pivot_table("seconds", "Layers", "method", geometric_mean)
+    chosen = ", ".join(f"`{name}`" for name in records.loc[records["method"] == "auto", "by"].unique())
+    print(
+        f"Test accuracy: {records['accuracy'].min():.1%} to {records['accuracy'].max():.1%}. "
+        f"Order 3 is worse than order 2 in {sum(w2['PTPE 3'] > w2['PTPE 2'])} of {len(w2)} cases. "
+        f"CPU seconds, by depth: PTPE {span(seconds['PTPE 3'])}; `auto` {span(seconds['auto'])}, with {chosen}."
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = command_line(__doc__)
     parser.add_argument("--activations", nargs="+", choices=ACTIVATIONS, default=list(ACTIVATIONS))
     parser.add_argument("--depths", nargs="+", type=int, choices=BLOCKS, default=list(BLOCKS))
+    parser.add_argument("--details", action="store_true", help="every error, for each activation")
     options = parser.parse_args(arguments)
     folder = options.output / ("deep_resnets-quick" if options.quick else "deep_resnets")
     networks = itertools.product(options.activations, options.depths)
-    report(pd.DataFrame(record for each in networks for record in measure(*each, folder, options.quick)))
+    records = pd.DataFrame(record for each in networks for record in measure(*each, folder, options.quick))
+    if options.details:
+        print_details(records)
+    report(records)
 
 
 if __name__ == "__main__":

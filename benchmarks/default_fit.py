@@ -3,15 +3,13 @@
 python -m benchmarks.default_fit
 """
 
-import resource
-import sys
 import time
 from collections.abc import Sequence
 
 import numpy as np
 
 from benchmarks.checkpoints import command_line, use_one_thread
-from benchmarks.harness import print_table
+from benchmarks.harness import peak_gib, print_table
 from benchmarks.uci import generated_set, read_set
 from pushforward.nn import DVIRegressor
 
@@ -22,13 +20,12 @@ def measure(name: str, training: np.ndarray, test: np.ndarray, steps: int | None
     model = DVIRegressor(max_steps=steps, random_state=0).fit(training[:, :-1], training[:, -1])
     seconds = time.process_time() - start
     rmse = np.sqrt(np.mean((model.predict(test[:, :-1]) - test[:, -1]) ** 2))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return [
         name,
         f"{len(training):,}",
         model.n_steps_,
         f"{seconds:.1f}",
-        f"{peak / 2**30:.2f}",
+        f"{peak_gib():.2f}",
         f"{rmse:.3f}",
     ]
 

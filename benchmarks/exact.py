@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 
 import pushforward as pf
-from benchmarks.harness import best_time, geometric_mean, seconds_per_sample, sobol_outputs
+from benchmarks.harness import best_time, geometric_mean, print_table, seconds_per_sample, sobol_outputs
 from benchmarks.surrogates import rows, surrogate
 
 SAMPLES = 2**20
@@ -23,7 +23,7 @@ CASES = [
 ]
 
 
-def race(name: str, mean: np.ndarray, std: np.ndarray) -> tuple[str, float]:
+def race(name: str, mean: np.ndarray, std: np.ndarray) -> tuple[list[str], float]:
     """A table row's figures, and how many times faster PLT is."""
     net, session = pf.load(surrogate(name)), onnxruntime.InferenceSession(surrogate(name))
     draws = np.sort(sobol_outputs(session, mean, std, SAMPLES)[:, 0]).astype(float)
@@ -36,23 +36,23 @@ def race(name: str, mean: np.ndarray, std: np.ndarray) -> tuple[str, float]:
     (y, cdf), seconds = best_time(exact, 5)
     speedup = SAMPLES * seconds_per_sample(session, mean, std) / seconds
     sobol_error = abs(np.searchsorted(draws, t, side="right") / SAMPLES - cdf).max()
-    figures = (
-        f"{y.info.work['regions']:,} | {seconds * 1e3:.1f} | {y.error.cdf(t).max():.0e} | {sobol_error:.0e}"
-    )
-    return f"{figures} | {speedup:,.1f}", speedup
+    errors = (f"{error:.0e}" for error in (y.error.cdf(t).max(), sobol_error))
+    return [f"{y.info.work['regions']:,}", f"{seconds * 1e3:.1f}", *errors, f"{speedup:,.1f}"], speedup
 
 
 def main() -> None:
-    rng, speedups = np.random.default_rng(0), defaultdict(list)
-    print("| Network | Inputs | Std | Regions | ms | Stated error | Sobol's error | Times faster |")
-    print("| --- " * 8 + "|")
+    rng, speedups, table = np.random.default_rng(0), defaultdict(list), []
     for name, d, spread in CASES:
         std = np.zeros(10)
         std[rng.choice(10, d, replace=False)] = spread
         figures, speedup = race(name, rng.choice(rows()), std)
         speedups[d].append(speedup)
-        print(f"| {name} | {d} | {spread} | {figures} |", flush=True)
-    print("\nGeometric means:", {d: round(geometric_mean(values), 1) for d, values in speedups.items()})
+        table.append([name, d, spread, *figures])
+    print_table(
+        ["Network", "Inputs", "Std", "Regions", "ms", "Stated error", "Sobol's error", "Times faster"], table
+    )
+    means = ", ".join(f"{geometric_mean(values):.0f}" for values in speedups.values())
+    print(f"Geometric means for one, two and three inputs: {means} times faster.")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What the benchmarks share: timing, tables, the public data, and the sampling loop that a user would write."""
 
 import os
+import resource
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -15,6 +16,7 @@ from scipy.stats import qmc
 Result = TypeVar("Result")
 
 OUTPUT = Path(__file__).parent / "output"
+THREAD_VARIABLES = [f"{name}_NUM_THREADS" for name in ("OMP", "MKL", "OPENBLAS", "NUMBA", "OPENTURNS")]
 
 
 def data_folder() -> Path:
@@ -34,8 +36,25 @@ def best_time(job: Callable[[], Result], repeats: int = 3) -> tuple[Result, floa
     return result, best
 
 
+def peak_gib() -> float:
+    """The most memory that this process has held."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+
+
 def geometric_mean(values: Iterable[float]) -> float:
     return float(np.exp(np.mean(np.log(list(values)))))
+
+
+def short(value: float, digits: int = 2) -> str:
+    """So many significant digits, without an exponent."""
+    text = np.format_float_positional(value, precision=digits, fractional=False, trim="-")
+    return f"{int(text):,}" if text.isdigit() else text
+
+
+def span(values: Iterable[float]) -> str:
+    """The least and the greatest, or one figure if they read the same."""
+    ordered = sorted(values)
+    return " to ".join(dict.fromkeys([short(ordered[0]), short(ordered[-1])]))
 
 
 def print_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:

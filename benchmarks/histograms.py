@@ -37,7 +37,7 @@ def main() -> None:
         *(race(case) for kind in sorted(kinds) for case in kinds[kind][:CASES_EACH]), strict=True
     )
     print_table(["Case", "Inputs", "ms", "L1, PLT", "L1, Sobol", "L1, the authors'", "Times faster"], rows)
-    print(f"Geometric mean: {geometric_mean(speedups):.1f}")
+    print(f"Geometric mean: {geometric_mean(speedups):.1f} times faster.")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 
 import pushforward as pf
-from benchmarks.harness import best_time, geometric_mean, seconds_per_sample, sobol_outputs
+from benchmarks.harness import best_time, geometric_mean, print_table, seconds_per_sample, sobol_outputs
 from benchmarks.surrogates import rows, surrogate
 
 TOL = 3e-4
@@ -58,8 +58,8 @@ def worst_error(answers: list[np.ndarray], truth: np.ndarray) -> float:
     return float(np.sqrt(np.mean(abs(np.array(answers) - truth).max(axis=1) ** 2)))
 
 
-def speedup(case: Case) -> float:
-    """Print a row. Sobol's sample size for our error comes from a power law fitted to three sizes."""
+def speedup(case: Case) -> tuple[list[str], float]:
+    """A table row, and its ratio. Sobol's size for our error comes from a power law fitted to three sizes."""
     truth = np.mean([case.sampled_cdf(2**23, seed) for seed in (100, 101)], axis=0)
     sizes = [2**10, 2**14, 2**18]
     errors = [worst_error([case.sampled_cdf(n, seed) for seed in range(12)], truth) for n in sizes]
@@ -74,13 +74,15 @@ def speedup(case: Case) -> float:
     needed = np.exp(np.polyval(np.polyfit(np.log(errors), np.log(sizes), 1), np.log(max(error, TOL / 2))))
     seconds = np.median([seconds for _, seconds in runs])
     ratio = needed * seconds_per_sample(case.session, case.mean, case.std) / seconds
-    print(f"| {case.name} | {runs[0][0].info.method} | {error:.1e} | {seconds * 1e3:.0f} | {ratio:.1f} |")
-    return float(ratio)
+    return [case.name, runs[0][0].info.method, f"{error:.1e}", f"{seconds * 1e3:.0f}", f"{ratio:.1f}"], float(
+        ratio
+    )
 
 
 def main() -> None:
-    print("| Case | Method | CDF error | ms | Times as fast as Sobol |\n| --- | --- | --- | --- | --- |")
-    print(f"| Geometric mean | | | | {geometric_mean([speedup(case) for case in cases()]):.1f} |")
+    table, ratios = zip(*map(speedup, cases()), strict=True)
+    print_table(["Case", "Method", "CDF error", "ms", "Times faster"], table)
+    print(f"Geometric mean: {geometric_mean(ratios):.1f} times faster.")
 
 
 if __name__ == "__main__":

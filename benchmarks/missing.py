@@ -1,11 +1,11 @@
 """Blank cells: each model of blanks against mean imputation, `measure_next` against chance, and intervals.
 
-    python -m benchmarks.missing [--rows 150] [--splits 3]
+    python -m benchmarks.missing [--rows 80] [--splits 2] [--details]
 
 Cells of the test rows are blanked at random, on every classification table. The last two columns reveal one
 blank in each row, under the default model. The random one is averaged over up to four of the row's blanks.
 
-The second table has, for every table, how often a row's 95% interval holds the output of the complete row.
+It also counts, on every table, how often a row's 95% interval holds the output of the complete row.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import pushforward as pf
-from benchmarks.harness import data_folder
+from benchmarks.harness import data_folder, print_table
 from benchmarks.tabular import Task, read_task
 from pushforward.analysis.budget import measure_next
 from pushforward.sampling.points import Points
@@ -99,21 +99,29 @@ def coverage(paths: list[Path], rows: int, splits: int) -> pd.DataFrame:
     return pd.DataFrame(records).pivot_table("held", "table", "kind", sort=False)
 
 
+def report(loss: pd.DataFrame, held: pd.DataFrame, details: bool) -> None:
+    shown = loss if details else loss.groupby("blank", sort=False).mean()
+    print_table(
+        [name.capitalize().replace("Mice", "MICE") for name in (*shown.index.names, *shown.columns)],
+        ([*np.atleast_1d(key), *(f"{value:.3f}" for value in row)] for key, row in shown.iterrows()),
+    )
+    if details:
+        print_table(
+            ["Table", *held.columns], ([name, *(f"{x:.1%}" for x in row)] for name, row in held.iterrows())
+        )
+    shares = (f"{held[kind].mean():.1%} under `{kind}` (at least {held[kind].min():.1%})" for kind in held)
+    print(f"Intervals held, over {len(held)} tables: {', '.join(shares)}.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=150, help="test rows of each table, at most")
-    parser.add_argument("--splits", type=int, default=3, help="random splits of each table")
+    parser.add_argument("--rows", type=int, default=80, help="test rows of each table, at most")
+    parser.add_argument("--splits", type=int, default=2, help="random splits of each table")
+    parser.add_argument("--details", action="store_true", help="a row for each table")
     options = parser.parse_args()
     paths = sorted((data_folder() / "tabular").glob("*.csv"))
-    table = losses(paths, options.rows, options.splits)
-    print("| blank | table | " + " | ".join(table.columns) + " |\n|" + " --- |" * (2 + len(table.columns)))
-    for label in BLANK_SHARES:
-        for name, row in [*table.loc[label].iterrows(), ("**mean**", table.loc[label].mean())]:
-            print(f"| {label} | {name} | " + " | ".join(f"{value:.3f}" for value in row) + " |")
-    held = coverage(paths, options.rows, options.splits)
-    print("\n| table | " + " | ".join(held.columns) + " |\n|" + " --- |" * (1 + len(held.columns)))
-    for name, row in [*held.iterrows(), ("**mean**", held.mean())]:
-        print(f"| {name} | " + " | ".join(f"{value:.1%}" for value in row) + " |")
+    sizes = options.rows, options.splits
+    report(losses(paths, *sizes), coverage(paths, *sizes), options.details)
 
 
 if __name__ == "__main__":

@@ -66,7 +66,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         cells += [f"{table[label]:.0f}" if label in table else "" for table in cost_tables]
         lines.append([label, *cells])
     print_table(["Method", *headings], lines)
-    print("Errors are geometric means over the networks. Costs are in Sobol samples for one row.")
 
 
 if __name__ == "__main__":

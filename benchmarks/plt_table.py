@@ -30,7 +30,7 @@ from sklearn.pipeline import Pipeline
 
 import pushforward as pf
 from benchmarks.checkpoints import Record, command_line, resume, use_one_thread
-from benchmarks.harness import data_folder, print_table
+from benchmarks.harness import data_folder, print_table, short, span
 from benchmarks.joint_cases import Case, Histogram, Sampler, authors_cases
 from benchmarks.tabular import read_task
 from pushforward.errors import UnsupportedError
@@ -203,32 +203,38 @@ def measure(cases: Iterable[Case], accuracy: Accuracy, tol: float, folder: Path)
     return pd.DataFrame(map(figures, cases))
 
 
-def report(rows: pd.DataFrame) -> None:
-    """Print each group's mean distances: one table for L1, and one for L2 and Hellinger."""
-    groups = rows.groupby("group", sort=False)
-    means, counts = groups.mean(), groups.size()
-    columns = [*(f"{label} l1" for label in _METHODS), "published", "noise", "ms"]
-    print_table(
-        ["Cases", "Rows", "L1, ours", *_METHODS[1:], "Published PLT", "Noise", "CPU ms"],
-        ([group, counts[group], *map(_short, row)] for group, row in means[columns].iterrows()),
-    )
+def print_details(rows: pd.DataFrame) -> None:
     print_table(
         ["L2 / Hellinger", "Ours", *_METHODS[1:]],
         (
-            [group, *(f"{_short(row[f'{m} l2'])} / {_short(row[f'{m} hellinger'])}" for m in _METHODS)]
-            for group, row in means.iterrows()
+            [group, *(f"{short(row[f'{m} l2'])} / {short(row[f'{m} hellinger'])}" for m in _METHODS)]
+            for group, row in rows.groupby("group", sort=False).mean().iterrows()
         ),
     )
-    gain, lead = means["published"] / means["ours l1"], means["Sobol l1"] / means["ours l1"]
-    print(
-        f"Our L1 is below the published in {sum(gain > 1)} of {len(gain)}, tenfold in {sum(gain > 10)}. Sobol's "
-        f"at equal time is {lead.min():.2g} to {lead.max():.2g} times ours. Noise, the reference's own L1, is "
-        f"part of every figure. `plt` took {sum(rows['by plt'])} of {len(rows)} rows, and `lines` the others.\n"
+
+
+def report(rows: pd.DataFrame) -> None:
+    """A row of mean L1 distances for each table, with a figure for each percentage in a cell."""
+    # Published cases come in no order, and 25% is to stand before 50%.
+    means = (
+        rows.groupby("group", sort=False).mean().sort_index(key=lambda groups: groups.str[-3:], kind="stable")
     )
-
-
-def _short(value: float) -> str:
-    return np.format_float_positional(value, precision=2, fractional=False, trim="-")
+    columns = [*(f"{label} l1" for label in _METHODS), "published", "noise", "ms"]
+    tables = means.groupby(lambda group: group.rpartition(" ")[0], sort=False)
+    print_table(
+        ["Table", "Ours", *_METHODS[1:], "Published PLT", "Noise", "CPU ms"],
+        ([name, *("; ".join(map(short, table[column])) for column in columns)] for name, table in tables),
+    )
+    gain, lead = means["published"] / means["ours l1"], means["Sobol l1"] / means["ours l1"]
+    best = {
+        name: sum(means[[f"{label} {name}" for label in _METHODS]].idxmin(axis=1) == f"ours {name}")
+        for name in ("l2", "hellinger")
+    }
+    print(
+        f"Of {len(means)} settings, our L1 is a tenth of the published or less in {sum(gain >= 10)}, our L2 the least "
+        f"in {best['l2']}, and our Hellinger distance in {best['hellinger']}. Sobol's L1 is {span(lead)} times ours. "
+        f"`plt` took {sum(rows['by plt'])} of {len(rows)} rows, and `lines` the others."
+    )
 
 
 def _generated_cases(rows: int) -> list[Case]:
@@ -241,14 +247,13 @@ def _generated_cases(rows: int) -> list[Case]:
         return list(table_cases(path, rows, (2.0, 2.0)))
 
 
-def _experiments(rows: int, cases: int) -> Iterator[Iterable[Case]]:
+def _published_cases(rows: int, cases: int) -> Iterator[Case]:
     folder = data_folder()
-    if cases:
-        sets = (authors_cases(folder / "plt" / name) for name in ("iris", "wine"))
-        yield (case for each in sets for case in itertools.islice(each, cases))
-    if rows:
-        paths = {folder / "tabular" / f"{name}.csv": l1 for name, l1 in PUBLISHED.items()}
-        yield (case for path, l1 in paths.items() for case in table_cases(path, rows, l1))
+    for name in ("iris", "wine") if cases else ():
+        for case in itertools.islice(authors_cases(folder / "plt" / name), cases):
+            yield case._replace(group=f"Authors' {case.group}")
+    for name, l1 in PUBLISHED.items() if rows else ():
+        yield from table_cases(folder / "tabular" / f"{name}.csv", rows, l1)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -256,13 +261,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--rows", type=int, default=20, help="rows of each table at each percentage, at most")
     parser.add_argument("--cases", type=int, default=189, help="authors' cases of each data set, at most")
     parser.add_argument("--tol", type=float, default=1e-4)
+    parser.add_argument("--details", action="store_true", help="also the L2 and Hellinger distances")
     options = parser.parse_args(arguments)
     use_one_thread()
     accuracy = QUICK if options.quick else FULL
-    for cases in (
-        [_generated_cases(options.rows)] if options.quick else _experiments(options.rows, options.cases)
-    ):
-        report(measure(cases, accuracy, options.tol, options.output / "plt_table"))
+    cases = _generated_cases(options.rows) if options.quick else _published_cases(options.rows, options.cases)
+    rows = measure(cases, accuracy, options.tol, options.output / "plt_table")
+    report(rows)
+    if options.details:
+        print()
+        print_details(rows)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ They are cross-encoder/ms-marco-MiniLM-L6-v2 (Reimers and others, Apache 2.0) an
 and Sun, Apache 2.0), fetched from Hugging Face. It takes a few minutes.
 """
 
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,18 +15,17 @@ from sklearn.datasets import load_sample_image
 from transformers import AutoModelForImageClassification, AutoModelForSequenceClassification, AutoTokenizer
 
 import pushforward as pf
+from benchmarks.harness import print_table
 
 TOL, DRAWS, _BATCH = 0.1, 2048, 32
 
 
 def against_sampling(
     name: str, model: Any, key: str, x: torch.Tensor, std: float, fixed: Mapping[str, Any]
-) -> None:
-    start = time.perf_counter()
+) -> list[object]:
     net = pf.load(model, example={key: x}, fixed=fixed)
-    loaded = time.perf_counter()
     y = pf.propagate(net, pf.Normal(x[0], std=std), tol=TOL, need="moments")
-    seconds, draws = time.perf_counter() - loaded, []
+    draws = []
     torch.manual_seed(0)
     with torch.no_grad():
         for _ in range(DRAWS // _BATCH):
@@ -38,32 +36,23 @@ def against_sampling(
     misses = abs(np.array([y.mean() - truth.mean(axis=0), y.std() - spread]))
     # The reference has an error of its own.
     allowed = np.hypot([y.error.mean(), y.error.std()], 1.96 * spread / np.sqrt([[DRAWS], [2 * DRAWS]]))
-    cells = [
-        name,
-        len(net.lacking(lambda _: True)),
-        f"{loaded - start:.0f}",
-        y.info.work["evaluations"],
-        f"{seconds:.0f}",
-    ]
-    print(
-        "|",
-        *(f"{cell} |" for cell in cells),
-        f"{np.median(misses / spread):.3f} | {(misses <= allowed).mean():.0%} |",
-    )
+    figures = f"{np.median(misses / spread):.3f}", f"{(misses <= allowed).mean():.0%} of {misses.size:,}"
+    return [name, y.info.work["evaluations"], *figures]
 
 
-if __name__ == "__main__":
-    print(
-        "| Model | Opaque ops | Loading, s | Evaluations | Seconds | Median difference, in stds | Within the errors |"
-    )
-    print("|", " --- |" * 7)
+def main() -> None:
     ranker = AutoModelForSequenceClassification.from_pretrained(name := "cross-encoder/ms-marco-MiniLM-L6-v2")
     tokens = AutoTokenizer.from_pretrained(name)(
         "What melts ice?", "Salt does.", padding="max_length", max_length=12, return_tensors="pt"
     )
     embedded = ranker.get_input_embeddings()(tokens.pop("input_ids")).detach()
-    against_sampling(name, ranker, "inputs_embeds", embedded, 0.01, tokens)
+    text = against_sampling(name, ranker, "inputs_embeds", embedded, 0.01, tokens)
 
     resnet = AutoModelForImageClassification.from_pretrained(name := "microsoft/resnet-50")
     image = torch.tensor(load_sample_image("flower.jpg")[20:404:6, 130:514:6] / 255).float().permute(2, 0, 1)
-    against_sampling(name, resnet, "pixel_values", (image[None] - 0.45) / 0.225, 0.02, {})
+    vision = against_sampling(name, resnet, "pixel_values", (image[None] - 0.45) / 0.225, 0.02, {})
+    print_table(["Model", "Evaluations", "Median difference, in stds", "Within the errors"], [text, vision])
+
+
+if __name__ == "__main__":
+    main()

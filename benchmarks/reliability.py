@@ -130,7 +130,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     with warnings.catch_warnings(action="ignore", category=pf.ConvergenceWarning):
         ours(*PROBLEMS["A product"][:2], 0, 4000)
-        print_table(["Problem", "Inputs", "Probability", *methods], map(row, problems.items()))
+        table = [row(named) for named in problems.items()]
+    print_table(["Problem", "Inputs", "Probability", *methods], table)
+    solved = [sum(str(cells[k]).endswith(" ms") for cells in table) for k in range(3, 3 + len(methods))]
+    print(
+        f"Of {len(table)} problems our default solves {solved[0]}, "
+        f"and no method of OpenTURNS more than {max(solved[2:], default=0)}."
+    )
 
 
 if __name__ == "__main__":

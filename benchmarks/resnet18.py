@@ -3,7 +3,6 @@
 The weights are timm/resnet18.a1_in1k (Wightman, Touvron and Jégou, Apache 2.0), fetched with huggingface_hub.
 """
 
-import resource
 import time
 import warnings
 from collections import OrderedDict
@@ -17,7 +16,7 @@ from sklearn.datasets import load_sample_image
 from torch import Tensor, nn
 
 import pushforward as pf
-from benchmarks.harness import OUTPUT, best_time
+from benchmarks.harness import OUTPUT, best_time, peak_gib, print_table, short
 
 SHAPE = (3, 224, 224)
 CHANNEL_MEAN, CHANNEL_STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
@@ -85,37 +84,36 @@ def main() -> None:
     expected, seconds = best_time(lambda: session.run(None, {"x": batches[0]})[0])
     one_pass = seconds / len(expected)
 
-    print("| Source | Ops | Unsupported | Largest difference | Time of a pass / ONNX Runtime's |")
-    print("| --- | --- | --- | --- | --- |")
+    table = []
     for name, source in (("ONNX file", path), ("torch module", model)):
         net = pf.load(source, input_shape=SHAPE)
         with torch.no_grad():
             y, seconds = best_time(lambda net=net: net.forward(torch.from_numpy(batches[0])))
         difference, lacking = np.abs(y.numpy() - expected).max(), len(net.lacking(lambda _: True))
         ratio = seconds / len(y) / one_pass
-        print(f"| {name} | {len(net.nodes) - 1} | {lacking} | {difference:.1e} | {ratio:.2f} |")
+        table.append([name, len(net.nodes) - 1, lacking, f"{difference:.1e}", f"{ratio:.2f}"])
+    print_table(["Source", "Ops", "Unsupported", "Largest difference", "Our pass over ONNX Runtime's"], table)
 
     law, start = pf.Normal(image, std=std), time.perf_counter()
     try:
         pf.propagate(net, law, method="ptpe")
-        print("\n`ptpe` was not refused.")
+        print("- Full `ptpe` was not refused.")
     except pf.PushforwardError as refusal:
-        print(f"\n`ptpe` is refused after {time.perf_counter() - start:.2f} s: {refusal}")
+        print(f"- Full `ptpe` is refused after {time.perf_counter() - start:.2f} s: {refusal}")
 
     low_rank = pf.methods.PTPE(covariance="low_rank", max_rank=RANK)
     with warnings.catch_warnings(action="ignore", category=pf.ConvergenceWarning):
         y, seconds = best_time(lambda: pf.propagate(net, law, low_rank), repeats=1)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"\nLow-rank `ptpe` took {seconds / one_pass:,.0f} passes and {peak:.1f} GiB; {y.info.shortfall}")
+    cost = f"{short(seconds / one_pass)} passes and {peak_gib():.1f} GiB"
+    print(f"- Low-rank `ptpe` takes {cost}. {y.info.shortfall}".strip())
 
     y, seconds = best_time(lambda: pf.propagate(net, law, tol=0.05), repeats=1)
     reference = np.concatenate([session.run(None, {"x": batch})[0] for batch in batches])
     gap = np.sqrt(np.mean(((y.mean() - reference.mean(0)) / y.std()) ** 2))
     print(
-        f"\n`auto` at tol 0.05 chose {y.info.method} (converged: {y.info.converged}) and took "
-        f"{seconds / one_pass:,.0f} ONNX Runtime passes. Its means differ from those of {REFERENCE_SAMPLES} "
-        f"plain samples by {gap:.3f} standard deviations (root mean square; their own noise is "
-        f"{REFERENCE_SAMPLES**-0.5:.3f})."
+        f"- `auto` {'converges' if y.info.converged else '**does not converge**'} at `tol=0.05` in "
+        f"{short(seconds / one_pass)} passes. Its means differ from those of {REFERENCE_SAMPLES} plain samples by "
+        f"{gap:.3f} standard deviations, where their own noise is {REFERENCE_SAMPLES**-0.5:.3f}."
     )
 
 

@@ -27,11 +27,9 @@ METHODS: dict[str, tuple[str | Method, tuple[str, ...]]] = {
     "auto": ("auto", ()),
 }
 NETWORKS, VARIANCES, TOL = ("relu", "gelu", "tanh"), (1, 10, 100, 1000), 0.03
-HEADER = ["Network", "Noise", "Method", "Mean", "Covariance", "W2", "CPU seconds"]
-LEGEND = (
-    "Published errors are in brackets; for tanh, those with eight error functions. Beside adf stand Frey and "
-    "Hinton's (ReLU) and Wang's (tanh). The published ReLU linearisation is not the true one."
-)
+# Low rank takes minutes a case at large noise. resnet_auto.py times it where it is of use.
+DEFAULT_METHODS = ("ptpe3", "linearization", "adf", "auto")
+_INSTANT = ("linearization", "adf")
 
 
 def published_case(network: str, variance: int) -> tuple[pf.Network, pf.Law, dict[str, Any]]:
@@ -65,30 +63,38 @@ def distances(found: Record, reference: dict[str, Any]) -> MomentDistances:
     )
 
 
-def error_cells(found: Record, method: str, entry: dict[str, Any]) -> list[str]:
-    """The errors of the mean, the covariance and W2, each with the published one if there is one."""
-    theirs = [entry["predictions"][key] for key in METHODS[method][1] if key in entry["predictions"]]
-    errors = zip(*(distances(each, entry["reference"]) for each in (found, *theirs[:1])), strict=True)
-    return [" ".join([f"{ours:.3g}", *(f"({e:.3g})" for e in published)]) for ours, *published in errors]
+def published(method: str, entry: dict[str, Any]) -> list[dict[str, Any]]:
+    """The authors' prediction to set beside a method, if they have one."""
+    return [entry["predictions"][key] for key in METHODS[method][1] if key in entry["predictions"]][:1]
+
+
+def error_cell(found: Record, method: str, entry: dict[str, Any], error: str) -> str:
+    """One of `MomentDistances`, with the published one in brackets."""
+    ours, *theirs = (
+        getattr(distances(each, entry["reference"]), error) for each in (found, *published(method, entry))
+    )
+    return " ".join([f"{ours:.3g}", *(f"({value:.3g})" for value in theirs)])
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = command_line(__doc__)
     parser.add_argument("--network", nargs="+", choices=NETWORKS, default=NETWORKS)
     parser.add_argument("--variance", nargs="+", type=int, choices=VARIANCES, default=VARIANCES)
-    parser.add_argument(
-        "--method", nargs="+", choices=METHODS, help="by default all, but orders 1 and 2 only for ReLU"
-    )
+    parser.add_argument("--method", nargs="+", choices=METHODS, default=DEFAULT_METHODS)
+    parser.add_argument("--error", choices=MomentDistances._fields, default="wasserstein")
     options, rows = parser.parse_args(arguments), []
+    timed = [method for method in options.method if method not in _INSTANT]
     for network, variance in itertools.product(options.network, options.variance):
         net, law, entry = (generated_case if options.quick else published_case)(network, variance)
-        for method in options.method or list(METHODS)[0 if network == "relu" else 2 :]:
+        found = {}
+        for method in options.method:
             name, job = f"{network}-{variance}-{method}", partial(run, net, law, method)
-            found = resume(options.output / "resnet_ptpe", name, (options.quick, TOL), job)
-            seconds = f"{found['cpu_seconds']:.3g}"
-            rows.append([network, variance, method, *error_cells(found, method, entry), seconds])
-    print_table(HEADER, rows)
-    print(LEGEND)
+            found[method] = resume(options.output / "resnet_ptpe", name, (options.quick, TOL), job)
+        errors = (error_cell(record, method, entry, options.error) for method, record in found.items())
+        rows.append(
+            [network, variance, *errors, *(f"{found[method]['cpu_seconds']:.3g}" for method in timed)]
+        )
+    print_table(["Network", "Noise", *options.method, *(f"CPU s, {method}" for method in timed)], rows)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import timeit
 import warnings
 from collections.abc import Callable
 from functools import partial
-from itertools import combinations, product
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 import pushforward as pf
-from benchmarks.harness import geometric_mean
+from benchmarks.harness import geometric_mean, print_table
 from benchmarks.surrogates import surrogate
 from benchmarks.tables import NAMES, table
 
@@ -150,10 +150,7 @@ def by_us(case: Case, tol: float, seed: int) -> tuple[np.ndarray, np.ndarray, in
 
 
 def salib() -> None:
-    print(
-        "| Problem | tol | Error | Within the stated error | Evaluations | SALib's | Ratio |\n|", " --- |" * 7
-    )
-    ratios = []
+    ratios, lines = [], []
     for name, case in cases().items():
         truth, sizes = reference(case) if case.indices is None else case.indices, _SALIB_SIZES
         theirs = [np.mean([(by_salib(case, n, seed) - truth) ** 2 for seed in SEEDS]) ** 0.5 for n in sizes]
@@ -167,9 +164,10 @@ def salib() -> None:
             most = _EXTENDED * sizes[-1] * (len(case.marginals) + 2)
             ratios.append(min(needed, most) / counts.mean())
             over = "over " * bool(needed > most)
-            cells = f"{counts.mean():,.0f} | {over}{min(needed, most):,.0f} | {over}{ratios[-1]:.1f}"
-            print(f"| {name} | {tol} | {error:.1e} | {within:.0%} | {cells} |", flush=True)
-    print(f"Geometric mean {geometric_mean(ratios):.1f}, worst {min(ratios):.1f}")
+            figures = f"{error:.1e}", f"{within:.0%}", f"{counts.mean():,.0f}", f"{over}{ratios[-1]:.1f}"
+            lines.append([name, tol, *figures])
+    print_table(["Problem", "tol", "Error", "Errors held", "Evaluations", "SALib's over ours"], lines)
+    print(f"Geometric mean: {geometric_mean(ratios):.0f}. Least: {min(ratios):.1f}.")
 
 
 def tables() -> dict[str, tuple[Any, pd.DataFrame, dict[str, Any]]]:
@@ -207,20 +205,23 @@ def _seconds(model: Any, frame: pd.DataFrame, **options: Any) -> float:
     return min(timeit.repeat(run, timer=time.process_time, number=1, repeat=2))
 
 
+def _row_cost(model: Any, frame: pd.DataFrame, options: dict[str, Any], tol: float) -> list[str]:
+    """The milliseconds of a row without a budget, and how many times as long it takes with one."""
+    times = []
+    for budget in (False, True):
+        # The difference leaves out what a table costs however short it is, which would drown a few quick rows.
+        parts = frame[:16], pd.concat([frame] * (1 if budget or tol < 1e-2 else _COPIES), ignore_index=True)
+        short, long = (_seconds(model, part, tol=tol, budget=budget, **options) for part in parts)
+        times.append(1e3 * (long - short) / (len(parts[1]) - 16))
+    return [f"{times[0]:.2f}", f"{times[1] / times[0]:.1f}x"]
+
+
 @threadpool_limits.wrap(limits=1)
 def rows() -> None:
-    print("| Table | tol | ms a row | With a budget | Ratio |\n|", " --- |" * 5)
-    for (name, (model, frame, options)), tol in product(tables().items(), (1e-3, 1e-2)):
-        times = []
-        for budget in (False, True):
-            # The difference leaves out what a table costs however short it is, which would drown a few quick rows.
-            parts = (
-                frame[:16],
-                pd.concat([frame] * (1 if budget or tol < 1e-2 else _COPIES), ignore_index=True),
-            )
-            short, long = (_seconds(model, part, tol=tol, budget=budget, **options) for part in parts)
-            times.append(1e3 * (long - short) / (len(parts[1]) - 16))
-        print(f"| {name} | {tol} | {times[0]:.2f} | {times[1]:.2f} | {times[1] / times[0]:.1f} |", flush=True)
+    print_table(
+        ["Table", "ms a row, tol 0.001", "With a budget", "ms a row, tol 0.01", "With a budget"],
+        ([name, *_row_cost(*case, 1e-3), *_row_cost(*case, 1e-2)] for name, case in tables().items()),
+    )
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from sklearn.datasets import load_diabetes
 from sklearn.preprocessing import scale
 
 from benchmarks.harness import OUTPUT
+from pushforward.tables.atomic import replacing
 
 SHAPES = {"relu16x2": (16, 16), "relu50x2": (50, 50), "relu128x3": (128, 128, 128), "tanh50x2": (50, 50)}
 
@@ -36,8 +37,8 @@ def surrogate(name: str) -> Path:
         torch.nn.functional.mse_loss(model(x), y).backward()
         optimizer.step()
     OUTPUT.mkdir(exist_ok=True)
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning), replacing(path) as file:
         torch.onnx.export(
-            model, (x[:1],), path, input_names=["input"], dynamic_axes={"input": {0: "rows"}}, dynamo=False
+            model, (x[:1],), file, input_names=["input"], dynamic_axes={"input": {0: "rows"}}, dynamo=False
         )
     return path

@@ -23,7 +23,14 @@ from scipy.stats import qmc
 from threadpoolctl import threadpool_limits
 
 import pushforward as pf
-from benchmarks.harness import best_time, geometric_mean, one_thread_session, sobol_outputs
+from benchmarks.harness import (
+    THREAD_VARIABLES,
+    best_time,
+    geometric_mean,
+    one_thread_session,
+    print_table,
+    sobol_outputs,
+)
 from benchmarks.surrogates import rows, surrogate
 
 NAMES = [f"x{k}" for k in range(10)]
@@ -78,9 +85,7 @@ def error_against(references: list[np.ndarray], answers: np.ndarray) -> float:
 
 @threadpool_limits.wrap(limits=1)
 def speed() -> None:
-    print("| Network | Inputs | Std |", *(f"tol {tol} |" for tol in TOLERANCES))
-    print("|", " --- |" * (3 + len(TOLERANCES)))
-    ratios, frame = [], table(4096)
+    ratios, lines, frame = [], [], table(4096)
     for name, count, size in CASES:
         net, session, x = pf.load(surrogate(name)), one_thread_session(surrogate(name)), frame.to_numpy()
         std, checked = size * (np.arange(10) < count), x[:_CHECKED_ROWS]
@@ -101,15 +106,17 @@ def speed() -> None:
             # Accuracy beyond a quarter of tol was not asked for, and earns nothing.
             theirs = np.exp(np.interp(-np.log(max(error, tol / 4)), -np.log(errors), np.log(seconds)))
             ratios.append(theirs * len(some) / took)
-            cells.append(f"{1e6 * took / len(some):,.0f} µs, {ratios[-1]:.1f}x |")
-        print(f"| {name} | {count} | {size} |", *cells, flush=True)
-    print(f"Geometric mean: {geometric_mean(ratios):.1f}x")
+            cells.append(f"{1e6 * took / len(some):,.0f} µs, {ratios[-1]:.1f}x")
+        lines.append([name, count, size, *cells])
+    print_table(["Network", "Inputs", "Std", *(f"tol {tol}" for tol in TOLERANCES)], lines)
+    print(
+        f"Geometric mean: {geometric_mean(ratios):.1f} times faster, from {min(ratios):.1f} to {max(ratios):.1f}."
+    )
 
 
 def from_files(lengths: list[int], *option_lists: str) -> None:
     """Time the command line, start-up included, and take its peak memory."""
-    print("| Rows | Options | Seconds | Microseconds a row | Peak memory, GiB |")
-    print("| --- | --- | --- | --- | --- |")
+    lines, environment = [], os.environ | dict.fromkeys(THREAD_VARIABLES, "1")
     for length, options in product(lengths, option_lists):
         with tempfile.TemporaryDirectory() as folder:
             source, target = Path(folder, "rows.csv"), Path(folder, "out.csv")
@@ -126,12 +133,13 @@ def from_files(lengths: list[int], *option_lists: str) -> None:
             ]
             start = time.perf_counter()
             peak = subprocess.run(
-                [sys.executable, "-c", _MEASURED, *words], check=True, stdout=subprocess.PIPE
+                [sys.executable, "-c", _MEASURED, *words], check=True, stdout=subprocess.PIPE, env=environment
             )
             seconds = time.perf_counter() - start
             assert len(pd.read_csv(target, usecols=["mean"]).dropna()) == length
         cells = [f"{length:,}", options, f"{seconds:.1f}", f"{1e6 * seconds / length:,.0f}"]
-        print("|", *(f"{cell} |" for cell in cells), f"{int(peak.stdout) / 2**20:.2f} |", flush=True)
+        lines.append([*cells, f"{int(peak.stdout) / 2**20:.2f}"])
+    print_table(["Rows", "Options", "Seconds", "µs a row", "Peak GiB"], lines)
 
 
 def start() -> None:
@@ -146,7 +154,10 @@ def start() -> None:
             partial(python, [sys.executable, "-c", "import pandas, onnxruntime, scipy.stats"])
         )[1]
         first, later = (best_time(partial(python, [sys.executable, *run]), repeats)[1] for repeats in (1, 3))
-    print(f"First run {first:.1f} s, later runs {later:.1f} s, the script {script:.1f} s")
+    print(
+        f"Eight rows take {later:.1f} s, and {first:.0f} s the first time, while kernels compile. "
+        f"Importing pandas, ONNX Runtime and `scipy.stats` alone takes {script:.1f} s."
+    )
 
 
 # The child reads its own peak in KiB, because the one that Linux reports to a parent includes the parent's.

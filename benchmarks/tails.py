@@ -14,7 +14,7 @@ from scipy.stats import multivariate_normal
 
 import pushforward as pf
 from benchmarks.checkpoints import Record, command_line, resume
-from benchmarks.harness import best_time, geometric_mean, seconds_per_sample
+from benchmarks.harness import best_time, geometric_mean, print_table, seconds_per_sample, short
 from benchmarks.surrogates import rows, surrogate
 
 # The network, how many of its inputs are uncertain, and their standard deviation.
@@ -60,9 +60,7 @@ def reference(
 def main(arguments: Sequence[str] | None = None) -> None:
     options = command_line(__doc__).parse_args(arguments)
     cases, seeds, draws = QUICK if options.quick else (CASES, SEEDS, DRAWS)
-    print("| Network | Inputs | Std | Reference | Method | Worst error | Errors held | Cost in samples |")
-    print("| --- | --- | --- | --- | --- | --- | --- | --- |")
-    costs, errors, held = [], [], []
+    costs, errors, held, table = [], [], [], []
     for row, (name, d, spread) in enumerate(cases):
         path = surrogate(name)
         net, session = pf.load(path), onnxruntime.InferenceSession(path)
@@ -78,13 +76,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
             errors.append([abs(p.value / truth - 1) for p, _ in runs])
             held.append([abs(p.value - truth) <= np.hypot(p.error, slack) for p, _ in runs])
             costs.append(np.median([seconds for _, seconds in runs]) / one_sample)
-            print(
-                f"| {name} | {d} | {spread} | {truth:.2e} ± {slack / truth:.1%} | {runs[0][0].info.method} "
-                f"| {max(errors[-1]):.1%} | {np.mean(held[-1]):.0%} | {costs[-1]:,.0f} |"
-            )
+            known, method = f"{truth:.2e} ± {slack / truth:.1%}", runs[0][0].info.method
+            figures = f"{max(errors[-1]):.1%}", f"{np.mean(held[-1]):.0%}", f"{costs[-1]:,.0f}"
+            table.append([name, d, spread, known, method, *figures])
+    print_table(
+        ["Network", "Inputs", "Std", "Reference", "Method", "Worst error", "Errors held", "Passes"], table
+    )
     print(
-        f"\nWithin 10%: {np.mean(np.array(errors) <= 0.1):.1%}. Errors held: {np.mean(held):.1%}. "
-        f"Cost, geometric mean: {geometric_mean(costs):,.0f} samples."
+        f"Within 10%: {np.mean(np.array(errors) <= 0.1):.1%}. Errors held: {np.mean(held):.1%}. "
+        f"Geometric mean: {short(geometric_mean(costs))} passes."
     )
 
 

@@ -119,7 +119,7 @@ def races(folder: Path, quick: bool) -> list[Race]:
     complete, settings = job.model(job.test)[:, 0], (2**6, 1) if quick else (2**14, SEEDS)
     entrants = [
         Entrant(OURS, ours, (0.1, 0.01)),
-        Entrant("Sobol loop", loop, sizes),
+        Entrant("Sobol loop, shared points", loop, sizes),
         Entrant("OpenTURNS", openturns, sizes, "openturns"),
         Entrant("punpy", partial(by_punpy, job), sizes, "punpy"),
         Entrant("Mean imputation", partial(by_mean_imputation, job)),
@@ -131,7 +131,7 @@ def races(folder: Path, quick: bool) -> list[Race]:
     sizes = (64, 256, 1024, 4096, 16384)
     converging = [
         Entrant(OURS, partial(less_limit, ours, mixture), (0.1, 0.01, 0.003, 0.001, 0.0003)),
-        Entrant("Sobol loop", partial(less_limit, loop, normal), sizes),
+        Entrant("Sobol loop, shared points", partial(less_limit, loop, normal), sizes),
         Entrant("OpenTURNS", partial(less_limit, openturns, normal), sizes, "openturns"),
     ]
     noise = float(max(mixture["noise"], normal["noise"]))

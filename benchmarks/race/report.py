@@ -8,11 +8,14 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from benchmarks.harness import print_table
+from benchmarks.harness import print_table, short, span
 from benchmarks.race.track import OURS
 
 # An error this little below our least counts as a tie, since three seeds cannot tell them apart.
 _TIE = 0.03
+# A tool whose least error is so many times our largest is not in the race, however fast.
+_FAR = 1.5
+_RIVALS = ("Sobol loop", "Sobol loop, shared points", "OpenTURNS", "punpy", "distprop")
 
 _STYLES = {
     OURS: "C0o-",
@@ -44,7 +47,35 @@ def _listed(values: Iterable[float], digits: int = 2) -> str:
     return ", ".join("-" if np.isnan(value) else f"{float(f'{value:.{digits}g}'):g}" for value in values)
 
 
-def print_results(laps: pd.DataFrame) -> None:
+def verdict(theirs: pd.DataFrame, ours: pd.DataFrame) -> str:
+    """The range of `time_ratios`, in bold if it holds a loss."""
+    if theirs.empty:
+        return ""
+    if (least := theirs["error"].min()) > _FAR * ours["error"].max():
+        return f"off by {short(least)}"
+    ratios = time_ratios(theirs, ours)
+    reached = ratios[~np.isnan(ratios)]
+    parts = [f"**{span(reached)}**" if reached.min() < 1 else span(reached)] if len(reached) else []
+    return "; ".join(parts + ["**more exact**"] * (len(reached) < len(ratios)))
+
+
+def print_summary(laps: pd.DataFrame) -> None:
+    print_table(
+        ["Job", *_RIVALS],
+        (
+            [
+                name,
+                *(
+                    verdict(race[race["entrant"] == rival], race[race["entrant"] == OURS])
+                    for rival in _RIVALS
+                ),
+            ]
+            for name, race in laps.groupby("race", sort=False)
+        ),
+    )
+
+
+def print_details(laps: pd.DataFrame) -> None:
     for name, race in laps.groupby("race", sort=False):
         ours, first = race[race["entrant"] == OURS], race.iloc[0]
         print(f"{name}. {first['measure']}; the reference's own noise is {first['noise']:.2g}.\n")

@@ -12,10 +12,11 @@ from pushforward.results.distances import moment_distances
 
 
 def test_quick_mode_resumes_with_only_the_missing_run(tmp_path, capsys):
-    arguments = ["--quick", "--output", str(tmp_path), "--activations", "gelu", "--depths", "13"]
+    arguments = ["--quick", "--output", str(tmp_path), "--activations", "gelu", "--depths", "13", "--details"]
     deep_resnets.main(arguments)
     first = capsys.readouterr()
     assert first.out.count("| gelu | 13 | 1000 |") == 3
+    assert "of 4 cases" in first.out
     assert "nan" not in first.out
     min(tmp_path.glob("*/*reference*.npz")).unlink()
     deep_resnets.main(arguments)

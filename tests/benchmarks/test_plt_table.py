@@ -25,14 +25,14 @@ def test_more_rows_only_add_work(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(plt_table, "use_one_thread", lambda: None)
     plt_table.main(["--quick", "--rows", "1", "--output", str(tmp_path)])
     first = capsys.readouterr()
-    plt_table.main(["--quick", "--rows", "2", "--output", str(tmp_path)])
+    plt_table.main(["--quick", "--rows", "2", "--details", "--output", str(tmp_path)])
     second = capsys.readouterr()
     assert not set(first.err.splitlines()) & set(second.err.splitlines())
     assert len(first.err.splitlines()) == len(second.err.splitlines()) > 0
-    for line in second.out.splitlines()[2:4]:
-        rows, ours, _, adf = map(float, line.split(" | ")[1:5])
-        assert rows == 2
-        assert ours < min(adf, 0.01)
+    cells = second.out.splitlines()[2].split(" | ")[1:4]
+    ours, _, adf = np.array([cell.split("; ") for cell in cells], float)
+    assert (ours < np.minimum(adf, 0.01)).tolist() == [True, True]
+    assert "of 4 rows" in second.out
     assert "L2 / Hellinger" in second.out
 
 

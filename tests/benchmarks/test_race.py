@@ -11,7 +11,7 @@ from scipy import stats
 import pushforward as pf
 from benchmarks.race import __main__ as race
 from benchmarks.race import analyst, engineer, researcher, tails
-from benchmarks.race.report import time_ratios
+from benchmarks.race.report import time_ratios, verdict
 from benchmarks.race.track import Entrant, Race, run_race
 
 # On age, sex, bmi, bp, s1 and s2: a uniform column, the exact one, and both correlated pairs.
@@ -31,11 +31,11 @@ def linear_job(weights):
     ("job", "title"), [("engineer", "Tail of 1e-6."), ("analyst", "Blank cells."), ("researcher", "Logits")]
 )
 def test_quick_mode_resumes_with_only_the_missing_run(job, title, tmp_path, capsys):
-    arguments = ["--quick", "--output", str(tmp_path), "--jobs", job]
+    arguments = ["--quick", "--output", str(tmp_path), "--jobs", job, "--details"]
     race.main(arguments)
     first = capsys.readouterr()
     assert title in first.out
-    assert "| Sobol loop |" in first.out
+    assert "\n| Sobol loop" in first.out
     assert (tmp_path / "race-quick" / f"race-{job}.png").read_bytes().startswith(b"\x89PNG")
     min(tmp_path.glob("*/*Sobol*.npz")).unlink()
     race.main(arguments)
@@ -56,6 +56,8 @@ def test_time_ratios_interpolate_our_best_runs_and_never_extrapolate():
     ours = pd.DataFrame({"error": [0.1, 0.2, 0.001], "ms": [1.0, 5, 100]})
     theirs = pd.DataFrame({"error": [1, 0.01, 0.0001], "ms": [0.5, 30, 1e4]})
     np.testing.assert_allclose(time_ratios(theirs, ours), [0.5, 3, np.nan])
+    cells = [verdict(theirs.iloc[rows], ours) for rows in ([], [0], [1], [0, 1], [1, 2])]
+    assert cells == ["", "off by 1", "3", "**0.5 to 3**", "3; **more exact**"]
 
 
 @pytest.mark.parametrize(("output", "sides"), [(lambda z: z[:, 0], 1), (lambda z: abs(z[:, 0]), 2)])
