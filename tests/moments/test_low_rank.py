@@ -9,7 +9,7 @@ import pushforward as pf
 from pushforward.errors import ArgumentError, WorkLimitError
 from pushforward.graph import ops
 from pushforward.methods import PTPE, Hermite
-from pushforward.methods.moments import low_rank
+from pushforward.methods.moments import input_probes, low_rank
 from tests.moments import graphs
 from tests.networks import RELU, GraphBuilder, chain
 
@@ -65,6 +65,24 @@ def test_enough_probes_are_exact_for_one_layer_of_order_one(form):
     with torch.inference_mode():
         found = pf.propagate_moments(net, mean, spread, PTPE(1, "low_rank"))
     torch.testing.assert_close(found, pf.propagate_moments(net, mean, spread, PTPE(1)), atol=1e-7, rtol=1e-7)
+
+
+@pytest.mark.parametrize("shape", [(), (7,), (3, 5), (6, 2), (3, 4, 9), (2, 1, 3, 2)], ids=str)
+def test_every_input_has_a_column_of_its_own(shape):
+    numbers = input_probes._interleaved_indices(shape)
+    assert len(set(numbers)) == len(numbers) == np.prod(shape)
+
+
+def test_far_fewer_probes_than_pixels_are_exact_for_a_local_network():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 2, 3), nn.ReLU(), nn.AvgPool2d(5), nn.Flatten()).double()
+    # The first 128 probes already tell apart the 27 pixels that a unit sees.
+    mean = torch.randn(1, 3, 17, 17, dtype=torch.float64)
+    found, expected = (
+        pf.propagate_moments(model, mean, torch.ones_like(mean), PTPE(1, form, max_rank=512, rank_tol=1e-6))
+        for form in ("low_rank", "full")
+    )
+    torch.testing.assert_close(found, expected, atol=1e-6, rtol=0)
 
 
 def test_gradients_are_near_those_of_the_full_covariance():

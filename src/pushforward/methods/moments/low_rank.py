@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import chdtri
 from torch import Tensor
 
 from pushforward.evaluate.torch_affine import linear_part, times_matrix
@@ -24,10 +25,10 @@ from pushforward.methods.moments.checks import check_memory
 from pushforward.methods.moments.coefficients import Activation
 from pushforward.methods.moments.gaussians import Gaussians, OutputMoments
 from pushforward.methods.moments.groups import GroupOp, groups_between
+from pushforward.methods.moments.input_probes import InputProbes
 from pushforward.methods.moments.probes import (
     Batches,
     GroupRule,
-    InputProbes,
     ProbeRule,
     ProductRule,
     UnaryRule,
@@ -35,14 +36,17 @@ from pushforward.methods.moments.probes import (
     unflat,
 )
 from pushforward.progress import Progress
+from pushforward.results.distances import moment_distances
 
 # A batch's widest tensor has about this many entries, to stay in cache.
 _BATCH_ENTRIES = 2**20
 LEAST_BATCH, _MOST_BATCH = 32, 256
 # No more outputs than this are pulled back.
 _MOST_ROWS = 32
-# They see each probe paired with so many others, which costs far less than more probes.
-_PAIRINGS = 3
+# They see each probe paired with more others, which costs far less than more probes. The rules share out so many.
+_PAIRINGS = 20
+# The error is estimated from so many doublings, and taken at this upper quantile of such an estimate.
+_DOUBLINGS, _CONFIDENCE = 3, 0.9
 # The copies of the widest batch that may be alive at once, and the numbers that a fitted unit keeps.
 _WORKING_COPIES, _KEPT_NUMBERS = 7, 8
 
@@ -50,10 +54,10 @@ _LARGEST_POOLED = 31 * 2**20
 
 
 class Rank(NamedTuple):
-    """Where the rank stopped, and by how much of the outputs' spread its last doubling moved them."""
+    """Where the rank stopped, and the estimated distance from the full result, over the outputs' spread."""
 
     rank: int
-    change: float
+    error: float
 
     @classmethod
     def worst(cls, ranks: "Sequence[Rank]") -> "Rank":
@@ -65,8 +69,7 @@ def propagate_low_rank(
 ) -> tuple[OutputMoments, Rank]:
     """The outputs' moments, and the worst of the rows' ranks.
 
-    A row's rank doubles until that moves its outputs' means and standard deviations by no more than `tol` of
-    their total spread, and the doubling before by no more than twice that.
+    A row's rank doubles until its estimated distance from the full covariance's result is within `tol`.
     """
     with_gradients = torch.is_grad_enabled()
     # Pulling rows back needs autograd, which takes no tensor that was made in inference mode.
@@ -104,11 +107,13 @@ class _Shared:
         widest = max(
             [node.size for node in net.nodes] + [g.members.numel() // 4 for g in self._groups.values()]
         )
-        size = min(max(_BATCH_ENTRIES // (widest * self._sides), LEAST_BATCH), _MOST_BATCH, max_rank // 4)
+        size = min(
+            max(_BATCH_ENTRIES // (widest * (1 + self._sides)), LEAST_BATCH), _MOST_BATCH, max_rank // 4
+        )
         self._size = 1 << (int(size).bit_length() - 1)
         kept = _KEPT_NUMBERS + 3 * net.outputs.size * self.pulls
         self.entries = (
-            (_WORKING_COPIES + len(example.terms)) * self._sides * self._size * widest
+            (_WORKING_COPIES + len(example.terms)) * (1 + self._sides) * self._size * widest
             + kept * sum(node.size for node in self._nonlinear.values())
             + sum(groups.entries for groups in self._groups.values())
             + 3 * net.outputs.size**2
@@ -129,18 +134,33 @@ class _Shared:
 
 
 def _settled(doublings: Iterator[tuple[int, OutputMoments]], tol: float) -> tuple[OutputMoments, Rank]:
-    last, change, worst = None, math.inf, math.inf
+    """A doubling moves the result by about the error that it leaves, whose square the next one halves."""
+    last, squares, error = None, np.empty(0), math.inf
     for rank, moments in doublings:
-        now = torch.cat([moments.mean, moments.cov.diagonal(dim1=1, dim2=2).relu().sqrt()]).detach().double()
+        if not all(x.isfinite().all() for x in moments):
+            return moments, Rank(rank, math.inf)
         if last is not None:
-            # Round-off in the means, which no rank would mend, is no change.
-            moved = ((now - last).abs() - 8 * torch.finfo(moments.mean.dtype).eps * now.abs()).relu()
-            before, change = change, float(moved.norm() / now[1].norm().clamp(min=1e-300))
-            worst = max(change, before / 2)
-        last, found = now, (moments, Rank(rank, worst))
-        if worst <= tol or not now.isfinite().all():
+            squares = np.append(squares / 2, _distance(last, moments) ** 2)[-_DOUBLINGS:]
+            freedom = len(squares) * (1 + min(moments.mean.numel(), _MOST_ROWS))
+            error = math.sqrt(squares.mean() * freedom / chdtri(freedom, _CONFIDENCE))
+        last = moments
+        if error <= tol:
             break
-    return found
+    return moments, Rank(rank, error)
+
+
+def _distance(before: OutputMoments, after: OutputMoments) -> float:
+    """The Wasserstein distance over the outputs' spread. It leaves out the correlations of many outputs."""
+    means, covs = (
+        torch.cat(pair).detach().double().cpu().numpy() for pair in zip(before, after, strict=True)
+    )
+    # Round-off in the means, which no rank would mend, is no change.
+    shift = (abs(means[1] - means[0]) - 8 * torch.finfo(after.mean.dtype).eps * abs(means[1])).clip(0)
+    if len(shift) <= _MOST_ROWS:
+        first, second = (covs + covs.mT) / 2
+        return moment_distances(shift, first, 0 * shift, second).wasserstein
+    stds = covs.diagonal(0, 1, 2).clip(0) ** 0.5
+    return float(np.linalg.norm([shift, stds[1] - stds[0]]) / (np.linalg.norm(stds[1]) or 1.0))
 
 
 class _Stream:
@@ -149,8 +169,10 @@ class _Stream:
     def __init__(self, shared: _Shared, x: Gaussians) -> None:
         self._batches, self._rules = shared.start()
         self._net, self._x, self._batch, self._pulls = shared.net, x, self._batches.size, shared.pulls
-        self._inputs = InputProbes(x, self._batch, self._batches.rng)
+        self._inputs = InputProbes(x, shared.net.input_shape, self._batch, self._batches.rng)
         self._rows: dict[int, Tensor] = {}
+        # Each rule's summed variance in the outputs, and how many pairings that earns it.
+        self._shares, self._pairings = dict.fromkeys(self._rules, 0.0), dict.fromkeys(self._rules, 1)
         self._rank, self._products = 0, x.mean.new_zeros((shared.net.outputs.size,) * 2)
 
     def doublings(self, max_rank: int) -> Iterator[tuple[int, OutputMoments]]:
@@ -166,9 +188,18 @@ class _Stream:
                     linear = self._x.cov_of(
                         unflat(self._rows[0], self._net.input_shape).reshape(len(self._products), -1)
                     )
-                    yield goal, OutputMoments(mean, linear + self._products / (goal - self._batch))
+                    cov = linear + self._products / (goal - self._batch)
+                    self._share_out_pairings(float(cov.detach()[0].trace()) * (goal - self._batch))
+                    yield goal, OutputMoments(mean, cov)
                 else:
                     yield goal, OutputMoments(mean, self._products[None] / goal)
+
+    def _share_out_pairings(self, total: float) -> None:
+        most = self._batch // 2 - 1
+        for position, share in self._shares.items():
+            self._pairings[position] = (
+                min(1 + int(_PAIRINGS * min(abs(share) / total, 1)), most) if total > 0 else 1
+            )
 
     def _refit(self) -> Tensor:
         """Take a batch, and fit each rule as it passes to all that the rule has seen. Returns the mean."""
@@ -180,11 +211,12 @@ class _Stream:
 
     def _advance(self, mean: Tensor | None) -> Tensor | None:
         shape = self._net.input_shape
-        start = unflat(self._batches.both(flat(self._inputs.batch(self._rank).reshape(-1, *shape))), shape)
+        start = unflat(self._batches.noiseless(flat(self._inputs.next_batch().reshape(-1, *shape))), shape)
         self._rank += self._batch
         probes, mean = self._walk((start, mean), self._step)
         if not self._pulls:
-            self._add_products(probes.reshape(len(probes), -1))
+            for left, right in self._batches.pairs(probes.reshape(len(probes), -1)):
+                self._add_products(left, right)
         return mean
 
     def _step(
@@ -195,20 +227,32 @@ class _Stream:
         if isinstance(node.op, ops.Affine):
             return linear_part(node.op, *probes), apply(node.op, *means) if fitting else None
         rule = self._rules[position]
-        rule.total = total = rule.total + rule.statistic(*probes)
-        mean = rule.fit(total / self._rank, *means) if fitting else None
+        rule, batches = self._rules[position], self._batches
+        for pairs in zip(*map(batches.pairs, probes), strict=True):
+            rule.total = rule.total + rule.statistic(*zip(*pairs, strict=True))
+        mean = rule.fit(rule.total / self._rank, *means) if fitting else None
         carried, shares = rule.carry(*probes), []
-        for number, noise in enumerate(rule.noises(_PAIRINGS if self._rows else 1, *probes)):
+        for number, noise in enumerate(self._noises(position, probes)):
             if number == 0:
-                carried.add_(noise)
+                carried[batches.size :].add_(noise)
             if self._rows:
                 shares.append(times_matrix(flat(noise), self._rows[position]))
-        for share in shares:
-            self._add_products(share / math.sqrt(len(shares)))
+        if shares:
+            left, right = (torch.cat([*map(side, shares)]) for side in (batches.left, batches.right))
+            self._add_products(left / len(shares), right)
+            self._shares[position] += float((left * right).detach().sum()) / len(shares)
         return carried, mean
 
-    def _add_products(self, outputs: Tensor) -> None:
-        self._products = self._products + (self._batches.left(outputs).T @ self._batches.right(outputs))
+    def _noises(self, position: int, probes: Sequence[Tensor]) -> Iterator[Tensor]:
+        """Several pairings take both signs of the earlier noise, so that its products with the linear part cancel."""
+        pairings = self._pairings[position]
+        signs = (1,) if pairings == 1 else (1, -1)
+        for sign in signs:
+            whole = (self._batches.whole(x, sign) for x in probes)
+            yield from self._rules[position].noises(pairings // len(signs), *whole)
+
+    def _add_products(self, left: Tensor, right: Tensor) -> None:
+        self._products = self._products + left.T @ right
 
     def _pull_rows(self) -> None:
         """The linear maps [outputs, units] to the outputs, from the input and from the noise of each rule."""

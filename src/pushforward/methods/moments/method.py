@@ -90,10 +90,11 @@ class _Correlating(_Layerwise):
         )
 
     def _shortfall(self, rank: Rank) -> str:
-        if rank.change <= self.rank_tol:
+        if rank.error <= self.rank_tol:
             return ""
         return (
-            f"at rank {rank.rank:,} the moments still move by {rank.change:.2g} of the outputs' spread. "
+            f"at rank {rank.rank:,} the moments may be {rank.error:.2g} of the outputs' spread from those of the full "
+            "covariance. "
             f"Raise max_rank, or rank_tol={self.rank_tol:g}."
         )
 
@@ -109,8 +110,8 @@ class PTPE(_Correlating):
         order: 1 (stochastic linearisation), 2 or 3.
         covariance: "full"; "low_rank", which comes close to that in the memory of a small batch; or "diagonal", which
             drops the correlations between hidden units, at linear cost.
-        rank_tol: The rank doubles until the outputs' moments move by no more than this share of their spread.
-        max_rank: Where it stops in any case, with a warning. Each unit of rank costs 2 to 5 evaluations.
+        rank_tol: The rank doubles until the result should be within this share of the outputs' spread of the full one.
+        max_rank: Where it stops in any case, with a warning. Each unit of rank costs 3 to 6 evaluations.
         max_gib: A network that needs more memory than this is refused before any work.
         check: Sample this many points as well. `.error` is then a 95% bound on the approximation's error.
     """

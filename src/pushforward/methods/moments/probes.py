@@ -4,8 +4,11 @@ A rule sums what it needs to know of its inputs, is fitted to that, and then giv
 entrywise product of independent probes has the entrywise product of their covariances, so other probes of the
 same batch supply the terms of a series.
 
+Each probe keeps the part that is linear in the inputs apart from the noise that rules have added. The two are
+uncorrelated, and their product would be most of the error.
+
 PTPE of order 3 can make a covariance indefinite where a path goes round an activation. No factor has such a
-square, so each probe then has a left and a right side, and the covariance is the mean of their products.
+square, so the noise then has a left and a right side, and the covariance is the mean of their products.
 """
 
 import math
@@ -22,7 +25,6 @@ from torch.nn import functional
 from pushforward.evaluate.torch_rules import apply
 from pushforward.graph.nodes import Node
 from pushforward.methods.moments.activations import Expand, Unary
-from pushforward.methods.moments.gaussians import Gaussians
 from pushforward.methods.moments.groups import GroupOp, Groups, fit_groups
 
 
@@ -35,40 +37,29 @@ def unflat(x: Tensor, shape: tuple[int, ...]) -> Tensor:
     return x.view(-1, *shape[1:], shape[0]).movedim(-1, 1) if len(shape) == 3 else x.view(-1, *shape)
 
 
-class InputProbes:
-    """Rows of a Hadamard matrix with its columns shuffled and signed. Enough of them give the covariance exactly.
-
-    Such rows are orthogonal, which independent ones are not. So each half of a batch has a matrix of its own.
-    """
-
-    def __init__(self, x: Gaussians, batch: int, rng: np.random.Generator) -> None:
-        spread, self._factor = x.spread[0], x.factor
-        self._std = root(spread if spread.ndim == 1 else spread.diagonal())
-        scale = torch.where(self._std > 0, self._std, math.inf)
-        self._mixing = None if spread.ndim == 1 else matrix_root(spread / scale / scale[:, None])
-        # Known inputs come last, so that they use up no column.
-        known = (self._std == 0).cpu().numpy()
-        self._columns = (rng.random((2, 1, len(scale))) + known).argsort().argsort()
-        signs = rng.choice([-1, 1], self._columns.shape)
-        self._first = torch.from_numpy(self._rows(np.arange(batch // 2)[:, None]) * signs).to(spread)
-
-    def batch(self, start: int) -> Tensor:
-        """The probes [batch, inputs] from `start`, which is a multiple of the batch."""
-        z = (self._first * torch.from_numpy(self._rows(np.array(start // 2))).to(self._first)).flatten(0, 1)
-        z = (z if self._mixing is None else z @ self._mixing.T) * self._std
-        return z if self._factor is None else z @ self._factor.T
-
-    def _rows(self, numbers: np.ndarray) -> np.ndarray:
-        return 1 - 2 * (np.bitwise_count(numbers & self._columns) % 2).astype(np.int8)
-
-
 @dataclass(frozen=True)
 class Batches:
-    """Batches of `size` probes. A tensor lists their left sides and then, if they differ, their right sides."""
+    """Batches of `size` probes. A tensor lists their linear parts, and then each of the `sides` of their noise.
+
+    Whole probes, and new noise, have only the sides.
+    """
 
     size: int
     sides: int
     rng: np.random.Generator
+
+    def noiseless(self, linear: Tensor) -> Tensor:
+        return torch.cat([linear, linear.new_zeros(self.sides * self.size, *linear.shape[1:])])
+
+    def pairs(self, x: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """The left and right factors whose products sum to those of the batch."""
+        linear, noise = x[: self.size], x[self.size :]
+        return [(x, x)] if self.sides == 1 else [(linear, linear), (self.left(noise), self.right(noise))]
+
+    def whole(self, x: Tensor, sign: int) -> Tensor:
+        """The linear parts plus or minus the noise, which have the same covariance."""
+        parts = flat(x).unflatten(0, (1 + self.sides, self.size))
+        return unflat(parts[:1].add(parts[1:], alpha=sign).flatten(0, 1), x.shape[1:])
 
     def both(self, x: Tensor) -> Tensor:
         return x if self.sides == 1 else torch.cat([x, x])
@@ -93,12 +84,15 @@ class Batches:
             for x in xs
         ]
 
-    def partners(self, count: int, like: Tensor) -> Tensor:
-        """For each probe, the positions [count, sides * size] of others in the other half, which differ."""
+    def halves(self, x: Tensor) -> Tensor:
+        return x.unflatten(0, (2 * self.sides, self.size // 2))
+
+    def partners(self, x: Tensor, count: int) -> list[Tensor]:
+        """`count` views like `halves(x)`, each of which sets another probe of the other half beside a probe."""
         half = self.size // 2
-        found = (np.arange(half) + 1 + np.arange(count)[:, None]) % half
-        starts = half * (np.arange(2 * self.sides) ^ 1)
-        return torch.from_numpy(np.hstack([found + start for start in starts])).to(like.device)
+        order = half * (np.arange(2 * self.sides)[:, None] ^ 1) + (1 + np.arange(half + count - 1)) % half
+        ring = x.index_select(0, torch.from_numpy(order.ravel()).to(x.device)).unflatten(0, order.shape)
+        return [ring[:, start : start + half] for start in range(count)]
 
     @cached_property
     def _rotation(self) -> np.ndarray:
@@ -118,7 +112,7 @@ class ProbeRule(ABC):
         self.total: Tensor | float = 0.0
 
     @abstractmethod
-    def statistic(self, *probes: Tensor) -> Tensor:
+    def statistic(self, left: Sequence[Tensor], right: Sequence[Tensor]) -> Tensor:
         """The part of the inputs' covariance that the rule needs, summed over probes."""
 
     @abstractmethod
@@ -131,7 +125,7 @@ class ProbeRule(ABC):
 
     @abstractmethod
     def noises(self, wanted: int, *probes: Tensor) -> Iterator[Tensor]:
-        """Batches of probes of the rest: as many as are `wanted` and cheap, and none if there is no rest."""
+        """From whole probes, batches of the rest: as many as are `wanted` and cheap, and none if there is no rest."""
 
 
 class UnaryRule(ProbeRule):
@@ -141,9 +135,8 @@ class UnaryRule(ProbeRule):
         super().__init__(node, batches)
         self._expand, self._signed = expand, bypassed and batches.sides == 2
 
-    def statistic(self, *probes: Tensor) -> Tensor:
-        x = flat(probes[0])
-        return (self._batches.left(x) * self._batches.right(x)).sum(0, keepdim=True)
+    def statistic(self, left: Sequence[Tensor], right: Sequence[Tensor]) -> Tensor:
+        return (flat(left[0]) * flat(right[0])).sum(0, keepdim=True)
 
     def fit(self, statistic: Tensor, *means: Tensor) -> Tensor:
         assert isinstance(self.node.op, Unary)
@@ -174,31 +167,29 @@ class UnaryRule(ProbeRule):
         if not self._terms:
             yield from [] if own is None else [unflat(own, self.node.shape)]
             return
-        z, (highest, *lower) = self._batches.mixed(x)[0].mul_(self._inverse_std), self._terms[::-1]
+        z, (inner, *lower) = self._batches.mixed(x)[0].mul_(self._inverse_std), self._terms[::-1]
         if self._copy is not None:
             # From the probe's own half: a copy of the other would make later products of the two correlated.
-            copy = self._by_side(self._copy) * z
+            copy = self._by_side(self._copy, z)
             own = copy if own is None else copy.add_(own)
-        partners = self._batches.partners(len(lower) + wanted, z)
-        inner = highest
-        for term, others in zip(lower, partners, strict=False):
-            inner = term.addcmul(inner, z.index_select(0, others))
-        inner = inner * z
-        for others in partners[len(lower) :]:
-            partner = z.index_select(0, others)
-            yield unflat(partner.mul_(inner) if own is None else own.addcmul(partner, inner), self.node.shape)
+        partners = self._batches.partners(z, len(lower) + wanted)
+        for term, partner in zip(lower, partners, strict=False):
+            inner = (inner * partner).add_(term)
+        inner = inner * self._batches.halves(z)
+        for partner in partners[len(lower) :]:
+            noise = (partner * inner).flatten(0, 1)
+            yield unflat(noise if own is None else noise.add_(own), self.node.shape)
 
-    def _by_side(self, factors: Tensor) -> Tensor:
+    def _by_side(self, factors: Tensor, z: Tensor) -> Tensor:
         """Of two factors, either side takes either, so that the covariance stays symmetric."""
         if len(factors) == 1:
-            return factors
+            return factors * z
         taken = self._batches.rng.integers(2, size=self._batches.size)
-        return factors.index_select(0, torch.from_numpy(np.r_[taken, 1 - taken]).to(factors.device))
+        return factors.index_select(0, torch.from_numpy(np.r_[taken, 1 - taken]).to(z.device)).mul_(z)
 
 
 class ProductRule(ProbeRule):
-    def statistic(self, *probes: Tensor) -> Tensor:
-        left, right = (tuple(map(side, probes)) for side in (self._batches.left, self._batches.right))
+    def statistic(self, left: Sequence[Tensor], right: Sequence[Tensor]) -> Tensor:
         return self._both_ways(left, right).sum(0, keepdim=True) / 2
 
     def fit(self, statistic: Tensor, *means: Tensor) -> Tensor:
@@ -209,9 +200,9 @@ class ProductRule(ProbeRule):
         return self._both_ways(probes, self._means)
 
     def noises(self, wanted: int, *probes: Tensor) -> Iterator[Tensor]:
-        (others,) = self._batches.partners(1, probes[0])
         mixed = self._batches.mixed(*probes)
-        yield self._both_ways(mixed, [x[others] for x in mixed]) * math.sqrt(0.5)
+        partners = [self._batches.partners(x, 1)[0].flatten(0, 1) for x in mixed]
+        yield self._both_ways(mixed, partners) * math.sqrt(0.5)
 
     def _both_ways(self, one: Sequence[Tensor], other: Sequence[Tensor]) -> Tensor:
         return apply(self.node.op, one[0], other[1]) + apply(self.node.op, other[0], one[1])
@@ -222,10 +213,9 @@ class GroupRule(ProbeRule):
         super().__init__(node, batches)
         self._groups = groups
 
-    def statistic(self, *probes: Tensor) -> Tensor:
-        members = probes[0].reshape(len(probes[0]), -1).T.contiguous()[self._groups.members]
-        size = self._batches.size
-        products = members[..., :size] @ members[..., -size:].mT
+    def statistic(self, left: Sequence[Tensor], right: Sequence[Tensor]) -> Tensor:
+        one = self._members(left[0])
+        products = one @ (one if right[0] is left[0] else self._members(right[0])).mT
         return (products + products.mT)[None] / 2
 
     def fit(self, statistic: Tensor, *means: Tensor) -> Tensor:
@@ -241,6 +231,9 @@ class GroupRule(ProbeRule):
     def noises(self, wanted: int, *probes: Tensor) -> Iterator[Tensor]:
         signs = self._batches.signs(self._root.shape[:2], self._root)
         yield self._shaped(self._fit.flat(torch.einsum("gmk,ngk->ngm", self._root, signs)))
+
+    def _members(self, x: Tensor) -> Tensor:
+        return x.reshape(len(x), -1).T.contiguous()[self._groups.members]
 
     def _shaped(self, x: Tensor) -> Tensor:
         return unflat(flat(x.reshape(-1, *self.node.shape)), self.node.shape)
