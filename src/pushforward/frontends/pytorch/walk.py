@@ -102,12 +102,19 @@ def _visit(tracer: Tracer, node: fx.Node, arguments: Sequence[Any], options: Map
         description, shape = tracer.describe(detail), _static_shape(tracer, other)
         is_real = is_aten and isinstance(other, Tensor) and not other.is_complex()
         # A recurrent layer holds the first state of one row, and the whole module takes a batch much sooner.
-        if is_real and name not in CELLS and (run := AtenOp.of(node, given, k)):
+        if is_real and _is_read(node, k) and name not in CELLS and (run := AtenOp.of(node, given, k)):
             tracer.note_copies(given)
             results.append(tracer.opaque(description, shape, found_in(given, Traced), run))
         else:
             results.append(tracer.missing(description, shape, sources or [tracer.input]))
     return results if isinstance(example, list | tuple) else results[0]
+
+
+def _is_read(node: fx.Node, result: int) -> bool:
+    """A batch norm has results that nobody reads. Copying its weights for them would mean a new reading each step."""
+    return any(
+        user.target is not operator.getitem or (user.args[1] == result and user.users) for user in node.users
+    )
 
 
 def _apply(name: str, full_name: str, arguments: Sequence[Any], options: dict[str, Any], example: Any) -> Any:
