@@ -44,5 +44,9 @@ class TrainingError(PushforwardError):
     """Training cannot start or has diverged."""
 
 
+class TrainingModeWarning(UserWarning):
+    """A module is being trained through moments, which do not do what its training mode does."""
+
+
 class ConvergenceWarning(UserWarning):
     """A work limit was reached before the tolerance. `.error` holds what was really attained."""

@@ -1,5 +1,6 @@
 """Means and covariances of a batch of Gaussians, on tensors and with gradients."""
 
+import warnings
 from typing import Any, NoReturn
 
 import torch
@@ -8,7 +9,7 @@ from torch.nn import functional
 
 from pushforward import methods
 from pushforward.analysis.inputs import fits_input
-from pushforward.errors import ArgumentError, LawError, UnsupportedError
+from pushforward.errors import ArgumentError, LawError, TrainingModeWarning, UnsupportedError
 from pushforward.frontends.load import load_for
 from pushforward.frontends.origin import Origin
 from pushforward.graph.composition import closed, leaves
@@ -30,7 +31,8 @@ def propagate_moments(
     """The approximate mean and covariance of the outputs, for a Gaussian input in each row.
 
     The work is done in the dtype and on the device of `mean`. Gradients flow to `mean`, to `cov` and to the
-    parameters of a torch module, and are finite at zero variance. Autocast does not apply.
+    parameters of a torch module, and are finite at zero variance. Autocast does not apply. A module acts as in
+    evaluation mode, and one that is being trained with batch norm or dropout in training mode gets a warning.
 
     Args:
         net: A `Network`, or anything that `load` takes. Load it once if you call this in a loop.
@@ -56,6 +58,7 @@ def propagate_moments(
     network = load_for(net, tuple(mean.shape[1:]))
     _check_input_shape(network, tuple(mean.shape[1:]))
     if isinstance(network.origin, Origin) and len(mean):
+        _warn_of_training_mode(network.origin)
         network, x = _as_the_source_has_it(network.origin, x)
     elif network.origin and len(mean):
         network = network.origin.with_gradients(x.mean)
@@ -90,6 +93,19 @@ def _with_own_uncertainty(method: DifferentiableMethod, net: Network, x: Gaussia
     weights = means.new_tensor([member.weight for member in members])
     apart = means - (mean := torch.tensordot(weights, means, 1))
     return OutputMoments(mean, torch.tensordot(weights, covs + apart[..., None] * apart[..., None, :], 1))
+
+
+def _warn_of_training_mode(origin: Origin) -> None:
+    source = origin.imported.changeable
+    if torch.is_grad_enabled() and source is not None and (layers := source.training_layers()):
+        named = layers[0] + (f" and {len(layers) - 1} more layers are" if layers[1:] else " is")
+        warnings.warn(
+            f"{named} in training mode, but moments follow evaluation mode: a batch norm keeps its running "
+            "statistics, and dropout is off. If that is what you want, call model.eval(). Otherwise, refresh the "
+            "statistics with torch.optim.swa_utils.update_bn, and load the model with random=True for dropout.",
+            TrainingModeWarning,
+            stacklevel=3,
+        )
 
 
 def _as_the_source_has_it(origin: Origin, x: Gaussians) -> tuple[Network, Gaussians]:

@@ -33,6 +33,9 @@ class Changeable(Protocol):
     def was_adjusted(self) -> bool:
         """Whether any plain setting has changed since this was last asked."""
 
+    def training_layers(self) -> list[str]:
+        """The layers that are set to act otherwise than in the graph, since the source is being trained."""
+
     def read_again(self) -> "Imported": ...
 
     def forward(self, x: "Tensor") -> "Tensor":

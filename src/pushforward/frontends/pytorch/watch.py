@@ -43,6 +43,15 @@ class Watch:
         before, self._settings = self._settings, _settings(self._module)
         return before != self._settings
 
+    def training_layers(self) -> list[str]:
+        if not any(isinstance(part, nn.Parameter) and part.requires_grad for part in self._parts):
+            return []
+        return [
+            f"{type(layer).__name__} {name!r}"
+            for name, layer in self._module.named_modules()
+            if getattr(layer, "training", False) and _depends_on_mode(layer)
+        ]
+
     def forward(self, x: Tensor) -> Tensor:
         return ModuleRunner(self._module).forward(x)
 
@@ -69,6 +78,12 @@ class Watch:
         agree = half or not any((a - b).norm() > _AGREEMENT * a.norm() + floor for a, b in pairs)
         stopped = [p for p, a, b in zip(parameters, theirs[1:], ours[1:], strict=True) if a is None is not b]
         return Gradients(_detached(net, stopped) if stopped else net, theirs[0] is not None, agree)
+
+
+def _depends_on_mode(layer: nn.Module) -> bool:
+    """Whether it keeps running statistics or drops units. Recurrent and attention layers have a rate of their own."""
+    rate = getattr(layer, "p" if "Dropout" in type(layer).__name__ else "dropout", 0)
+    return bool(getattr(layer, "track_running_stats", False)) or (isinstance(rate, float) and rate > 0)
 
 
 def _gradients(

@@ -1,0 +1,51 @@
+"""A module that is trained through its moments."""
+
+import warnings
+
+import pytest
+import torch
+from torch import nn
+
+import pushforward as pf
+from pushforward.errors import TrainingModeWarning
+from pushforward.frontends.pytorch import reader
+
+MEAN = torch.linspace(-1, 1, 8).reshape(2, 4)
+
+
+def around(*layers):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(4, 4), *layers, nn.Linear(4, 2))
+
+
+def test_a_step_on_the_weights_of_norms_is_followed_without_reading_the_module_again(monkeypatch):
+    norms = [nn.BatchNorm1d(4), nn.LayerNorm(4), nn.GroupNorm(1, 4), nn.RMSNorm(4)]
+    model = around(*norms).eval()
+    net = pf.load(model, input_shape=(4,))
+    monkeypatch.setattr(reader, "_traced", lambda *_: pytest.fail("The module was read again."))
+    pf.propagate_moments(net, MEAN, torch.ones(2, 4))[0].sum().backward()
+    torch.optim.Adam(model.parameters(), 0.1).step()
+    torch.testing.assert_close(pf.propagate_moments(net, MEAN, 0 * MEAN)[0], model(MEAN))
+
+
+@pytest.mark.parametrize("layer", [nn.BatchNorm1d(4), nn.Dropout(0.5)], ids=["BatchNorm1d", "Dropout"])
+def test_training_mode_is_not_ignored_in_silence(layer):
+    model = around(layer).train()
+    net = pf.load(model, input_shape=(4,))
+    with pytest.warns(TrainingModeWarning, match=f"{type(layer).__name__} '1' is .*model.eval"):
+        mean, _ = pf.propagate_moments(net, MEAN, 0 * MEAN)
+    with warnings.catch_warnings(action="error"):
+        with torch.no_grad():
+            pf.propagate_moments(net, MEAN, 0 * MEAN)
+        model.eval()
+        pf.propagate_moments(net, MEAN, 0 * MEAN)
+    torch.testing.assert_close(mean, model(MEAN))
+
+
+def test_refreshed_statistics_are_followed():
+    model = around(nn.BatchNorm1d(4)).eval()
+    net = pf.load(model, input_shape=(4,))
+    before = model(MEAN)
+    torch.optim.swa_utils.update_bn([3 + MEAN], model)
+    assert not torch.allclose(model(MEAN), before, atol=0.1)
+    torch.testing.assert_close(pf.propagate_moments(net, MEAN, 0 * MEAN)[0], model(MEAN))
