@@ -49,3 +49,16 @@ def test_refreshed_statistics_are_followed():
     torch.optim.swa_utils.update_bn([3 + MEAN], model)
     assert not torch.allclose(model(MEAN), before, atol=0.1)
     torch.testing.assert_close(pf.propagate_moments(net, MEAN, 0 * MEAN)[0], model(MEAN))
+
+
+def test_many_inputs_that_narrow_at_once_need_no_covariance_of_their_own():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(40_000, 3), nn.Tanh(), nn.Linear(3, 2)).double()
+    mean, variances = (torch.rand(2, 200, 200, dtype=torch.float64, requires_grad=True) for _ in range(2))
+    weight = model[1].weight
+    hidden = model[:2](mean), weight * variances.reshape(2, 1, -1) @ weight.T
+    results = []
+    for net, x in ((model, (mean, variances)), (model[2:], hidden)):
+        value, cov = pf.propagate_moments(net, *x, pf.methods.PTPE(max_gib=0.1))
+        results.append([value, cov, *torch.autograd.grad(value.sum() + cov.sum(), [mean, variances, weight])])
+    torch.testing.assert_close(*results)

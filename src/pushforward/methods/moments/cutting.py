@@ -27,12 +27,15 @@ from pushforward.methods.moments.pieces import (
     KeptPiece,
     Linear,
     MatrixProductPiece,
+    NarrowedInput,
     Piece,
     ProductPiece,
 )
 
 # Convolutions of more units than this are cut into bands, and layers of no more are pulled back to them.
 _SMALL_LAYER = 1024
+# From this many on, independent inputs are pulled back to as well.
+_MANY_INPUTS = 64
 _ELEMENTWISE = (ops.Scale, ops.Add, ops.Multiply, ops.Rectifier, ops.Smooth, ops.Function)
 
 
@@ -61,6 +64,12 @@ class _Cutter:
             for source in node.inputs:
                 self._readers[source].append(position)
         self._cuts = {0: self._input(x)}
+        self._narrows_input = (
+            x.independent
+            and len(self._readers[0]) == 1
+            and not self._banding
+            and net.input_size >= _MANY_INPUTS
+        )
         self._converted: dict[int, _Banded] = {}
 
     def output(self) -> Piece:
@@ -149,10 +158,11 @@ class _Cutter:
         return self._converted[position]
 
     def _narrowing_chain(self, position: int) -> list[int]:
-        """The unbranched run of affine nodes from here that takes a banded image to a small layer, if any."""
+        """The unbranched run of affine nodes from here that takes a banded image, or the input, to a small layer."""
         nodes, chain = self._net.nodes, []
         source = nodes[position].inputs[0]
-        if not self._cuts[source].layout.thickness or self._is_banded(nodes[position]):
+        is_wide = self._cuts[source].layout.thickness or (source == 0 and self._narrows_input)
+        if not is_wide or self._is_banded(nodes[position]):
             return []
         while isinstance(nodes[position].op, ops.Affine) and len(nodes[position].inputs) == 1:
             chain.append(position)
@@ -169,15 +179,23 @@ class _Cutter:
         image, size = self._cuts[nodes[0].inputs[0]], nodes[-1].size
 
         def through_chain(x: Tensor) -> Tensor:
+            x = x.reshape(len(x), *image.layout.shape)
             for node in nodes:
                 x = apply(node.op, x)
             return x.reshape(len(x), size)
 
         @cache
-        def matrices() -> list[Tensor]:
+        def matrix() -> Tensor:
             zeros, identity = self._like.new_zeros(size, *image.layout.shape), torch.eye(size).to(self._like)
-            matrix = pull_back(through_chain, [zeros], identity, self._net.live)[0].flatten(1)
-            return [matrix[:, band.positions()].T for band in image.layout.bands()]
+            return pull_back(through_chain, [zeros], identity, self._net.live)[0].flatten(1)
+
+        if not image.layout.thickness:
+            narrowed = NarrowedInput(size, (), chain[-1], 0, self._net.input_size, through_chain, matrix)
+            return _Banded(Layout(nodes[-1].shape), [narrowed])
+
+        @cache
+        def matrices() -> list[Tensor]:
+            return [matrix()[:, band.positions()].T for band in image.layout.bands()]
 
         def share(k: int, block: Tensor) -> Tensor:
             return block @ matrices()[k]

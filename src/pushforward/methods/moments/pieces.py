@@ -174,6 +174,25 @@ class InputPiece(SourcePiece):
 
 
 @dataclass(eq=False)
+class NarrowedInput(SourcePiece):
+    """An affine map of so many `inputs`, whose own covariance is never formed. `matrix()` is its linear part."""
+
+    inputs: int
+    affine: Callable[[Tensor], Tensor]
+    matrix: Callable[[], Tensor]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.reach = 1
+
+    def mean(self) -> Task:
+        return Task(lambda x: self.affine(x.mean), [GIVEN], self.width)
+
+    def own(self, other: "NarrowedInput") -> Task:
+        return Task(lambda x: x.cov_of(self.matrix()), [GIVEN], self.width * self.inputs, turn=(0,))
+
+
+@dataclass(eq=False)
 class KeptPiece(SourcePiece):
     """A linear piece that is treated as a source, so that its readers do not each recompute it."""
 
