@@ -1,6 +1,6 @@
 """UCI regression on the standard splits, with all splits of a set trained as one batched model.
 
-    python -m benchmarks.uci [--activations relu gelu tanh] [--depths 1 2] [--sets NAME ...] [--full]
+    python -m benchmarks.uci [--activations relu gelu tanh] [--depths 1 2] [--sets NAME ...]
 
 Finished runs are kept, so the command resumes where it stopped.
 """
@@ -18,9 +18,9 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.checkpoints import Record, command_line, record_path, resume, use_one_thread
 from benchmarks.harness import data_folder, print_table
-from pushforward.nn.likelihoods import HeteroscedasticGaussian
+from pushforward.nn.likelihoods import GaussianLikelihood, HeteroscedasticGaussian
 from pushforward.nn.perceptron import perceptron
-from pushforward.nn.priors import EmpiricalBayesPrior
+from pushforward.nn.priors import EmpiricalBayesPrior, Prior
 from pushforward.nn.training import Rows, Schedule, VariationalModel, train
 
 
@@ -55,7 +55,7 @@ class Splits(NamedTuple):
     """Standardised rows [splits, rows, ...], and each split's standard deviation of the target."""
 
     training: Rows
-    validation: Rows
+    validation: Rows | None
     test: Rows
     scale: np.ndarray
 
@@ -87,15 +87,28 @@ def generated_set() -> tuple[np.ndarray, np.ndarray]:
     return x, np.arange(24).reshape(2, 12)
 
 
+def fitted(
+    splits: Splits,
+    activation: str,
+    hidden: Sequence[int],
+    schedule: Schedule,
+    likelihood: GaussianLikelihood | None = None,
+    prior: Prior | None = None,
+) -> VariationalModel:
+    """One model for each split, by default with heteroscedastic noise and the empirical-Bayes prior."""
+    generator = torch.Generator().manual_seed(0)
+    widths = [splits.training.x.shape[-1], *hidden, 1 if likelihood else 2]
+    network = perceptron(widths, activation, "diagonal", generator, splits.scale.shape)
+    model = VariationalModel(network, likelihood or HeteroscedasticGaussian(), prior or EmpiricalBayesPrior())
+    train(model, splits.training, splits.validation, schedule, generator)
+    return model
+
+
 def run(splits: Splits, activation: str, hidden: Sequence[int], schedule: Schedule) -> Record:
     """Each split's scores, in the units of the target."""
-    generator = torch.Generator().manual_seed(0)
-    widths = [splits.training.x.shape[-1], *hidden, 2]
-    network = perceptron(widths, activation, "diagonal", generator, splits.scale.shape)
-    model = VariationalModel(network, HeteroscedasticGaussian(), EmpiricalBayesPrior())
-    train(model, splits.training, splits.validation, schedule, generator)
+    model = fitted(splits, activation, hidden, schedule)
     with torch.no_grad():
-        residuals = network(splits.test.x).mean[..., 0] - splits.test.y[..., 0]
+        residuals = model.network(splits.test.x).mean[..., 0] - splits.test.y[..., 0]
     return {
         "validation": model.score(splits.validation).numpy() - np.log(splits.scale),
         "test": model.score(splits.test).numpy() - np.log(splits.scale),
@@ -105,13 +118,11 @@ def run(splits: Splits, activation: str, hidden: Sequence[int], schedule: Schedu
 
 def run_depths(name: str, activation: str, options: Namespace) -> dict[int, Record]:
     """The set's records by depth. A set outside `options.sets` gives only those that are already finished."""
-    benchmark, depths = SETS[name], options.depths
+    benchmark = SETS[name]
     table, tests = generated_set() if options.quick else read_set(name)
     schedule = Schedule(2 if options.quick else benchmark.steps, benchmark.batch_size, LEARNING_RATE)
-    if activation != "relu" and not options.full:
-        tests, depths = tests[: max(2, len(tests) // 4)], depths[:1]
     folder, records = options.output / ("uci-quick" if options.quick else "uci"), {}
-    for depth in depths:
+    for depth in options.depths:
         settings = (activation, [benchmark.width] * depth, schedule)
         key = (folder, f"{name}-{activation}-{depth}", (*settings, len(tests)))
         if name in options.sets or record_path(*key).exists():
@@ -149,53 +160,36 @@ def report(results: dict[str, dict[str, dict[int, Record]]]) -> None:
     }
 
     def ours(name: str, key: str) -> list[str]:
-        return [
-            f"{summary(sets[name][key])} ({len(sets[name][key])})" if name in sets else "not run"
-            for sets in chosen.values()
-        ]
+        return [cell(sets[name][key], name, key) if name in sets else "not run" for sets in chosen.values()]
 
-    print("Test log-likelihood ± standard error (splits)\n")
     print_table(
-        ["Set", *results, "DVI", "PBP", "Dropout"],
+        ["Log-likelihood", *results, "DVI", "PBP", "Dropout"],
         (
             [n, *ours(n, "test"), "{:.2f} ± {:.2f}".format(*b.dvi), *b.pbp_and_dropout]
             for n, b in SETS.items()
         ),
     )
-    print("Test RMSE ± standard error (splits)\n")
     print_table(
-        ["Set", *results, "PBP", "Dropout"],
+        ["RMSE", *results, "PBP", "Dropout"],
         ([name, *ours(name, "rmse"), *b.pbp_and_dropout_rmse] for name, b in SETS.items()),
     )
-    for activation, sets in results.items():
-        report_depths(activation, sets, chosen[activation])
 
 
-def report_depths(activation: str, sets: dict[str, dict[int, Record]], chosen: dict[str, Record]) -> None:
-    depths = sorted({depth for runs in sets.values() for depth in runs})
-    level = {name: matches(record["test"], SETS[name].dvi) for name, record in chosen.items()}
-
-    def row(name: str) -> list[str]:
-        runs, picks = sets[name], chosen[name]["depth"]
-        cells = [
-            f"{summary(runs[d]['test'])} ({sum(picks == d)})" if d in runs else "not run" for d in depths
-        ]
-        seconds = sum(record["cpu_seconds"] for record in runs.values())
-        return [name, *cells, "yes" if level[name] else "no", f"{seconds:.0f}"]
-
-    print(f"{activation}: matches or beats DVI on {sum(level.values())} of {len(level)} sets\n")
-    columns = (f"Depth {depth} (splits that chose it)" for depth in depths)
-    print_table(["Set", *columns, "Matches or beats DVI", "CPU seconds"], map(row, chosen))
+def cell(values: Sequence[float], name: str, key: str) -> str:
+    return (
+        f"**{summary(values)}**" if key == "test" and not matches(values, SETS[name].dvi) else summary(values)
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = command_line(__doc__)
     parser.add_argument("--activations", nargs="+", default=["relu", "gelu", "tanh"])
-    parser.add_argument("--depths", nargs="+", type=int, default=[1, 2], help="numbers of hidden layers")
     parser.add_argument(
-        "--full",
-        action="store_true",
-        help="run every activation as ReLU is run, not just the first depth on a quarter of the splits",
+        "--depths",
+        nargs="+",
+        type=int,
+        default=[1],
+        help="numbers of hidden layers; validation chooses among them",
     )
     parser.add_argument(
         "--sets", nargs="*", choices=SETS, default=SETS, help="train only these, and report all finished runs"
