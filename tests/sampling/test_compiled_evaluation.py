@@ -79,6 +79,38 @@ def test_controls_have_mean_zero_and_follow_the_outputs(activation):
         assert ((y - first).std(axis=1) < 0.8 * left_by_a_line + 1e-6).all()
 
 
+@pytest.mark.parametrize("activation", [*RECTIFIERS, ops.Smooth("tanh")])
+@pytest.mark.parametrize("depth", [Depth.SURROGATE, Depth.MOMENTS])
+def test_controls_have_mean_zero_where_most_units_change_side(activation, depth):
+    law = pf.Normal([0.3, -1, 0.5, 0], std=[1, 0, 0.7, 0])
+    z = Runs(seed_key(0), np.zeros(1, np.intp), np.array([0, 2**13])).normal(2)
+    rng = np.random.default_rng(0)
+    layers = [
+        dense(rng.normal(size=shape) / 2, rng.normal(size=shape[0])) for shape in [(5, 4), (5, 5), (2, 5)]
+    ]
+    mixed = chain(4, layers[0], activation, layers[1], RELU, layers[2])
+    for net in [*networks(activation)[:2], mixed]:
+        for control in np.split(compiled_outputs(net, law, z, depth)[0], 3)[1:]:
+            assert (abs(control.mean(axis=1)) < 1e-3 * control.std(axis=1)).all()
+
+
+def test_the_known_variance_of_a_surrogate_leaves_one_hidden_layer_nothing_to_chance():
+    net = chain(2, dense([[1, 0], [0.6, 0.8]]), ops.Rectifier(leak=-1.0), dense([[1, -1]]))
+    y = pf.propagate(net, pf.Normal([0, 0], std=1), "sobol", tol=1e-4, need="moments")
+    # The mean of |a| |b| at a correlation of 0.6.
+    product = 2 / np.pi * (0.8 + 0.6 * np.arcsin(0.6))
+    assert y.std() == pytest.approx(np.sqrt(2 - 2 * product), rel=2e-6)
+    assert y.info.work["evaluations"] <= 2**15
+
+
+def test_later_kinks_are_placed_by_the_means_of_earlier_units():
+    # The second layer sees a mean of 12 ramps, near 0.4, where the middle of the law gives 0.
+    net = chain(12, dense(np.eye(12)), RELU, dense([np.full(12, 1 / 12)], [-0.1]), RELU, dense([[1]]))
+    z = np.random.default_rng(0).standard_normal((12, 64, 16), dtype=np.float32)
+    (y, control, _), _ = compiled_outputs(net, pf.Normal(np.zeros(12), std=1), z, Depth.SURROGATE)
+    assert (y - control).std() < 0.15 * y.std()
+
+
 def test_each_run_is_evaluated_in_its_own_frame():
     net, rng = random_mlp([4, 9, 34, 3]), np.random.default_rng(0)
     frames = Frames(rng.normal(size=(3, 4)), np.array([[0, 1], [3, 2], [1, 4]]), rng.normal(size=(3, 2, 2)))

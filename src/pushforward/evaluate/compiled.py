@@ -70,7 +70,7 @@ _TINY = 1e-18
 class Compiled:
     """A network that `compiles`, in the coordinates of each of some frames, expanded about their `middles`.
 
-    For a `Depth.SURROGATE` the coordinates must be standard normal.
+    From `Depth.SURROGATE` on, the coordinates must be standard normal.
     """
 
     def __init__(self, net: Network, frames: Frames, middles: Floats | None, depth: Depth) -> None:
@@ -211,9 +211,10 @@ def _evaluate(
                 if surrogate is not None:
                     store(spare, 0, _line(inputs, surrogate.slopes[frame, k], 0, 1))
                     mean, variance = surrogate.moments[frame, k, 0], surrogate.moments[frame, k, 1]
+                    whole = surrogate.moments[frame, k, 2]
                     for line in range(lines):
                         value = load_line(totals, (count + k) * LANES + line * LINE)
-                        first, second = _controls(value, load_line(spare, line * LINE), mean, variance)
+                        first, second = _controls(value, load_line(spare, line * LINE), mean, variance, whole)
                         store(y[count + k], (block + line) * LINE, first)
                         store(y[2 * count + k], (block + line) * LINE, second)
 
@@ -292,7 +293,8 @@ def _shifted(deviation: Vector, origin: Any) -> Vector:
 
 
 @lanewise
-def _controls(surrogate: Vector, line: Vector, mean: Any, variance: Any) -> tuple[Vector, Vector]:
-    """The square of the surrogate has no mean in closed form, but all of it that holds the line does."""
+def _controls(surrogate: Vector, line: Vector, mean: Any, variance: Any, whole: Any) -> tuple[Vector, Vector]:
+    """Unless the `whole` square of the surrogate has a known mean, all of it that holds the line does."""
     centred, line = surrogate.to(DOUBLE) - mean, line.to(DOUBLE)
-    return centred, line * (centred + centred - line) - variance
+    rest = centred - line
+    return centred, line * (centred + rest) + rest * rest * whole - variance

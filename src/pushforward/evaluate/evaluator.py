@@ -5,6 +5,7 @@ import numpy as np
 from pushforward.arrays import Floats, Ints, joined_ranges, running_bounds
 from pushforward.evaluate.evaluation import body_and_head, evaluate, evaluate_quickly
 from pushforward.evaluate.expansion import Depth
+from pushforward.evaluate.kink_variance import variance_operations
 from pushforward.evaluate.layered import suits
 from pushforward.evaluate.members import CompiledMembers, all_compile
 from pushforward.evaluate.work import network_operations
@@ -21,6 +22,8 @@ _ROUND_OFF_SHARE = 0.05
 _DOUBLE_POINTS = 3
 # Each output's surrogate costs a pass over the units.
 _MOST_CONTROLLED = 4
+# Knowing a surrogate's whole variance saves about so many points over tol.
+_SAVED_POINTS = 8
 # With more coordinates or outputs, tangents cost more than the units that they let the kernel skip.
 _MOST_TANGENTS = 24
 
@@ -59,7 +62,7 @@ class Evaluator:
         self._compiled, self.origins, self.slopes = None, None, None
         if self.single.any() and all_compile(self._body, laws.frames):
             middles = None if laws.is_normal else np.sort(coordinates)[..., LINE // 2].T
-            self._compiled = CompiledMembers(self._body, laws, middles, self._attainable(depth))
+            self._compiled = CompiledMembers(self._body, laws, middles, self._attainable(depth, tol))
             self.origins, self.slopes = self._compiled.origins, self._compiled.slopes
         self.body_outputs = self._body.outputs.size
         self.channels = net.outputs.size * (1 if self.origins is None else 3)
@@ -113,11 +116,17 @@ class Evaluator:
         """Whether threads may share this. Other evaluators have their own, and other laws may run users' code."""
         return self.compiled and type(self.laws) is RowLaws
 
-    def _attainable(self, depth: Depth) -> Depth:
+    def _attainable(self, depth: Depth, tol: float) -> Depth:
         outputs, laws = self._body.outputs.size, self.laws
         plain_normal = laws.is_normal and self._head is None
-        if depth == Depth.SURROGATE and plain_normal and outputs <= _MOST_CONTROLLED:
-            return depth
+        if depth >= Depth.SURROGATE and plain_normal and outputs <= _MOST_CONTROLLED:
+            ramps = sum(node.size for node in self._body.nodes if isinstance(node.op, ops.Rectifier))
+            saved = (
+                _SAVED_POINTS
+                / tol
+                * (_POINT + _VARIATE * laws.rank + _COMPILED * network_operations(self._body))
+            )
+            return depth if len(laws.rows) * variance_operations(ramps) <= saved else Depth.SURROGATE
         smooth = any(isinstance(node.op, ops.Smooth) for node in self._body.nodes)
         return (
             Depth.PLAIN

@@ -6,6 +6,9 @@ A kink is exactly zero for a rectifier that stays on its side.
 
 The same kinks, taken along the tangents alone, give a surrogate whose mean under standard normal coordinates is
 known. A parabola stands for the kink of a smooth unit.
+
+Any middles and slopes would do. For a surrogate, a rectifier that often changes side passes on its mean and its
+mean slope under the Gaussian of its tangent, which is PTPE of order 1. Later kinks then lie nearer the network's own.
 """
 
 import math
@@ -15,8 +18,18 @@ from typing import NamedTuple
 import numpy as np
 
 from pushforward.arrays import Floats
+from pushforward.evaluate.kink_variance import Terms, nonlinear_variance
 from pushforward.graph.rules import SMOOTH
-from pushforward.graph.stages import FIRST, FIRST_SMOOTH, RECTIFIER, SMOOTH_KINDS, SOURCE_END, Stages
+from pushforward.graph.stages import (
+    END,
+    FIRST,
+    FIRST_SMOOTH,
+    KIND,
+    RECTIFIER,
+    SMOOTH_KINDS,
+    SOURCE_END,
+    Stages,
+)
 from pushforward.kernels.functions import exp, normal_beyond
 from pushforward.kernels.jit import lean_kernel
 from pushforward.kernels.lanes import LANES, Singles, Vector, lanewise, load, store, where
@@ -31,14 +44,20 @@ MIDDLE, BEND = LOW, HIGH
 _SAFETY, _TINY = 1e-4, 1e-12
 # A kink so many standard deviations out adds nothing to a mean in single precision.
 _FARTHEST = 6.5
+# A rectifier that changes side less often keeps its own value and slope, so that the kernel can skip it.
+_OFTEN = 0.03
 
 
 class Depth(IntEnum):
-    """How far to expand. `PLAIN` takes all slopes as 0, which leaves a constant piece exactly constant."""
+    """How far to expand. `PLAIN` takes all slopes as 0, which leaves a constant piece exactly constant.
+
+    `MOMENTS` is a surrogate whose whole variance is known too, at a cost quadratic in the units.
+    """
 
     PLAIN = 0
     TANGENTS = 1
     SURROGATE = 2
+    MOMENTS = 3
 
 
 class Surrogate(NamedTuple):
@@ -47,7 +66,7 @@ class Surrogate(NamedTuple):
     Attributes:
         gains: [laws, outputs, units].
         slopes: [laws, outputs, coordinates]: its mean gradient. The rest of it is uncorrelated with that line.
-        moments: [laws, outputs, 2]: its mean, and the variance of the line.
+        moments: [laws, outputs, 3]: its mean, and its variance, which is that of the line alone unless the last is 1.
     """
 
     gains: Singles
@@ -62,7 +81,7 @@ class Expansion(NamedTuple):
         tangents: [laws, coordinates, units], or only the first units if the others have none.
         units: [laws, 8, units], followed by spare memory for a vector.
         gains: [laws or 1, outputs, units]: what each kink adds to each output.
-        outputs: [laws, outputs], at the middles.
+        outputs: [laws, outputs], where all tangents and kinks are zero.
     """
 
     tangents: Singles
@@ -88,6 +107,8 @@ def expand(stages: Stages, middles: Floats, direct: Singles, depth: Depth) -> Ex
         tangents = np.zeros((laws, direct.shape[1], count), np.float32)
         tangents[..., : direct.shape[2]] = direct
     units, active = _with_spare((laws, 8, count)), np.empty((laws, 1, count))
+    # The mean of each unit's kink along its tangent, and of the slope of that kink.
+    means, turns = np.zeros((2, laws, count * (depth >= Depth.SURROGATE)), np.float32)
     for stage, (first, end, source_first, source_end, _, kind) in enumerate(stages.layout.tolist()):
         own, sources, matrix = slice(first, end), slice(source_first, source_end), stages.matrix(stage)
         pre = middles[:, own] + (active[..., sources] @ matrix)[:, 0]
@@ -102,8 +123,21 @@ def expand(stages: Stages, middles: Floats, direct: Singles, depth: Depth) -> Ex
                 _add_sides(stages.leak[own], matrix, first < feeding_units(stages), units[..., own])
         elif kind >= FIRST_SMOOTH:
             active[:, 0, own] = _smooth_units(kind, stages.leak[own], pre, units[..., own], bool(depth))
+        if depth >= Depth.SURROGATE and end < count:
+            means[:, own], turns[:, own] = _kink_moments(stages, own, kind, units)
+            if kind == RECTIFIER and first < feeding_units(stages):
+                active[:, 0, own] += _recentre(
+                    stages.leak[own], units[..., own], means[:, own], turns[:, own]
+                )
     gains = _gains(stages, units[:, SLOPE] if depth else np.zeros((1, count), np.float32))
-    return Expansion(tangents, units, gains, pre, _surrogate(stages, tangents, units) if depth > 1 else None)
+    surrogate = _surrogate(stages, tangents, units, means, turns) if depth >= Depth.SURROGATE else None
+    if surrogate is not None and depth == Depth.MOMENTS:
+        for law in range(laws):
+            surrogate.moments[law, :, 1] += _rest_variance(
+                stages, tangents[law], units[law], surrogate.gains[law]
+            )
+        surrogate.moments[..., 2] = 1
+    return Expansion(tangents, units, gains, pre, surrogate)
 
 
 def _with_spare(shape: tuple[int, ...]) -> Singles:
@@ -161,18 +195,36 @@ def _gains(stages: Stages, slopes: Singles) -> Singles:
     return gains
 
 
-def _surrogate(stages: Stages, tangents: Singles, units: Singles) -> Surrogate:
-    hidden, (laws, _, count) = stages.layout[-1, FIRST], units.shape
-    # The mean of each unit's kink along its tangent, and of the slope of that kink.
-    means, turns = _with_spare((laws, count)), _with_spare((laws, count))
-    _mean_kinks(units, bool(np.isfinite(stages.high[:hidden]).any()), means, turns)
-    for first, end, *_, kind in stages.layout[:-1].tolist():
-        own = slice(first, end)
-        if kind >= FIRST_SMOOTH:
-            means[:, own], turns[:, own] = units[:, BEND, own] * units[:, SPREAD, own] ** 2, 0
-        elif stages.leak[own].any():
-            means[:, own] *= 1 - stages.leak[own]
-            turns[:, own] *= 1 - stages.leak[own]
+def _kink_moments(stages: Stages, own: slice, kind: int, units: Singles) -> tuple[Singles, Singles]:
+    means, turns = (_with_spare((len(units), own.stop - own.start)) for _ in range(2))
+    if kind >= FIRST_SMOOTH:
+        return units[:, BEND, own] * units[:, SPREAD, own] ** 2, turns
+    _mean_kinks(units, own.start, bool(np.isfinite(stages.high[own]).any()), means, turns)
+    if stages.leak[own].any():
+        kept = (1 - stages.leak[own]).astype(np.float32)
+        return means * kept, turns * kept
+    return means, turns
+
+
+def _recentre(leak: Floats, units: Singles, means: Singles, turns: Singles) -> Singles:
+    """Move rectifiers' `means` and `turns` into their values and slopes. Returns the change of the activations."""
+    kept = (1 - leak).astype(np.float32)
+    often = abs(turns) > _OFTEN * abs(kept)
+    shift, turn = means * often, turns * often
+    kept[kept == 0] = 1
+    units[:, VALUE] += shift / kept
+    units[:, INSIDE] += turn / kept
+    units[:, SLOPE] += turn
+    units[:, GAP] *= ~often
+    means -= shift
+    turns -= turn
+    return shift
+
+
+def _surrogate(
+    stages: Stages, tangents: Singles, units: Singles, means: Singles, turns: Singles
+) -> Surrogate:
+    hidden = stages.layout[-1, FIRST]
     # A kink reaches the outputs through the later units' mean slopes.
     gains = _gains(stages, units[:, SLOPE] + turns)
     slopes = tangents[..., hidden:].mT + (gains * turns[:, None, :hidden]) @ tangents[..., :hidden].mT
@@ -180,23 +232,41 @@ def _surrogate(stages: Stages, tangents: Singles, units: Singles) -> Surrogate:
     return Surrogate(
         gains,
         np.ascontiguousarray(slopes),
-        np.stack([mean, np.square(slopes, dtype=float).sum(axis=2)], axis=2),
+        np.stack([mean, np.square(slopes, dtype=float).sum(axis=2), 0 * mean], axis=2),
+    )
+
+
+def _rest_variance(stages: Stages, tangents: Singles, units: Singles, gains: Singles) -> Floats:
+    """That of one law's surrogates [outputs] about their lines. A clamp is two ramps, less something linear."""
+    hidden, layout = gains.shape[1], stages.layout[:-1]
+    spreads = np.linalg.norm(tangents[:, :hidden].astype(np.float64), axis=0)
+    with_floor = np.maximum(spreads, _TINY**2)
+    directions, smooth = (
+        (tangents[:, :hidden] / with_floor).T,
+        np.repeat(layout[:, KIND] >= FIRST_SMOOTH, layout[:, END] - layout[:, FIRST]),
+    )
+    ends = units[[LOW, HIGH], :hidden] / with_floor
+    side, unit = np.nonzero((abs(ends) < _FARTHEST) & ~smooth & gains.any(axis=0))
+    weights = gains[:, unit] * ((1 - stages.leak[unit]) * spreads[unit] * (1 - 2 * side))
+    bends = (gains * units[BEND, :hidden] * spreads**2)[:, smooth]
+    return nonlinear_variance(
+        Terms(directions[unit], weights, ends[side, unit]), Terms(directions[smooth], bends)
     )
 
 
 @lean_kernel
-def _mean_kinks(units: Singles, two_sided: bool, means: Singles, turns: Singles) -> None:
+def _mean_kinks(units: Singles, first: int, two_sided: bool, means: Singles, turns: Singles) -> None:
     """A clamp is the identity, plus a ramp that falls to its low end, less one that rises from its high end."""
-    laws, rows, count = units.shape
+    (laws, rows, count), width = units.shape, means.shape[1]
     for law in range(laws):
-        for j in range(0, count, LANES):
-            at = law * rows * count + j
+        for j in range(0, width, LANES):
+            at = law * rows * count + first + j
             spread = load(units, at + SPREAD * count)
             mean, turn = _ramp(load(units, at + LOW * count), spread)
             if two_sided:
                 mean, turn = _less_ramp(load(units, at + HIGH * count), spread, mean, turn)
-            store(means, law * count + j, mean)
-            store(turns, law * count + j, turn)
+            store(means, law * width + j, mean)
+            store(turns, law * width + j, turn)
 
 
 @lanewise

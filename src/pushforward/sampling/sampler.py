@@ -168,7 +168,7 @@ class Sampler:
             return Rotation.onto(unit_sized(slopes, (2,)))
 
         outputs, body_outputs = evaluator.net.outputs.size, evaluator.body_outputs
-        lined = self.design.depth == Depth.SURROGATE and evaluator.origins is None and count == 1
+        lined = self.design.depth >= Depth.SURROGATE and evaluator.origins is None and count == 1
 
         def evaluate(z: Floats) -> Floats:
             y = evaluator.each(np.arange(count), z.reshape(rank, count, -1), head=False)[:body_outputs]

@@ -105,7 +105,7 @@ def sampler_for(
         first_size(min(max(FEWEST_POINTS, _points_per_tol(need) / tol), _LARGEST_FIRST)),
         bases=secant_bases(net, law, tol, need) if sobol and len(law.rotatable()) > 1 else 0,
         moments=need in ("moments", "distribution"),
-        depth=Depth.SURROGATE if name == Sobol.name and need == "moments" else Depth.TANGENTS,
+        depth=Depth.MOMENTS if name == Sobol.name and need == "moments" else Depth.TANGENTS,
         sobol=sobol,
         point_masses=True,
     )
