@@ -201,6 +201,9 @@ def test_a_joblib_file_loads_only_when_allowed(tmp_path):
     path.write_bytes(path.read_bytes()[:100])
     with pytest.raises(ModelError, match="cannot be unpickled"):
         load(path, allow_pickle=True)
+    path.write_bytes(b"cabsent_module\nModel\n.")
+    with pytest.raises(ModelError, match=r"absent_module.*PYTHONPATH"):
+        load(path, allow_pickle=True)
 
 
 def test_refusals():

@@ -153,9 +153,10 @@ def _opened(path: Path, allow_pickle: bool) -> Any:
     try:
         return _unpickled(path, suffix)
     except Exception as cause:
-        raise ModelError(
-            f"{path} cannot be unpickled: {cause!r}. Save it again, or export it as ONNX."
-        ) from cause
+        remedy = "Save it again"
+        if isinstance(cause, ImportError | AttributeError):
+            remedy = "Define its class in a module that is installed or on PYTHONPATH, both when you save and load it"
+        raise ModelError(f"{path} cannot be unpickled: {cause!r}. {remedy}, or export it as ONNX.") from cause
 
 
 def _unpickled(path: Path, suffix: str) -> Any:
