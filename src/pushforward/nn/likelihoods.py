@@ -101,7 +101,7 @@ class Categorical(Likelihood):
         return _of_class(self.probabilities(outputs), y).log()
 
     def probabilities(self, outputs: Moments) -> Tensor:
-        """Approximately E[softmax] [..., rows, classes], and exactly so for two classes. They sum to 1."""
+        """Approximately the mean softmax [..., rows, classes], and exactly so for two classes. They sum to 1."""
         return expected_softmax(outputs.mean, outputs.covariance())
 
 
