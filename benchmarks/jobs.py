@@ -32,6 +32,7 @@ JOBS = {
     "tables_start": Job("tables start", 0.5),
     "resnet_ptpe": Job("resnet_ptpe --output {output}", 11),
     "race": Job("race --output {output} --images docs/images", 7),
+    "default_fit": Job("default_fit", 1),
     "tables_million": Job("tables million", 10, all_cores=True, by_name=True),
     "resnet18": Job("resnet18", 4, all_cores=True, by_name=True),
     "pretrained": Job("pretrained", 3, all_cores=True, by_name=True),
@@ -43,4 +44,9 @@ JOBS = {
         "resnet_ptpe --network relu --method ptpe1 ptpe2 --output {output}", 6, by_name=True
     ),
     "deep_resnets": Job("deep_resnets --output {output}", 10, by_name=True),
+    "noise_training": Job("noise_training --output {output}", 4, by_name=True),
+    "uci": Job("uci --output {output}", 20, by_name=True),
+    "wine": Job("wine --output {output}", 2, by_name=True),
+    "mnist": Job("mnist --output {output}", 8, by_name=True),
+    "vae": Job("vae --output {output}", 180, by_name=True),
 }

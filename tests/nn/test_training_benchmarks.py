@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import mnist, uci, vae
+from benchmarks import mnist, noise_training, uci, vae, wine
 
 
 @pytest.mark.parametrize(
@@ -12,7 +12,8 @@ from benchmarks import mnist, uci, vae
     [
         (uci, ["--activations", "relu"], "| yacht |"),
         (mnist, [], "| Dropout |"),
-        (vae, [], "| 20 | Expected |"),
+        (vae, ["--latent", "2"], "| 2 | Ordinary, equal time |"),
+        (wine, [], "| A fixed prior"),
     ],
 )
 def test_quick_mode_resumes_with_only_the_missing_run(script, options, row, tmp_path, capsys):
@@ -26,10 +27,24 @@ def test_quick_mode_resumes_with_only_the_missing_run(script, options, row, tmp_
     assert capsys.readouterr().err.count("Running") == 1 < first.err.count("Running")
 
 
+def test_every_recipe_for_noise_takes_a_step(tmp_path, capsys, monkeypatch):
+    monkeypatch.delitem(noise_training.MODELS, "CNN")
+    noise_training.main(["--quick", "--output", str(tmp_path)])
+    printed = capsys.readouterr().out
+    assert all(f"| MLP | {label} | 1 |" in printed for label in noise_training.RECIPES)
+    assert "nan" not in printed
+
+
+def test_the_least_likely_wines_are_left_out_of_every_split(monkeypatch):
+    monkeypatch.setattr(wine, "ABSENT_ROWS", 1)
+    scores, tests = np.array([[-1.0, -9, -3], [-2, -4, -7]]), np.array([[0, 5, 2], [2, 3, 5]])
+    assert wine.without_least_likely(scores, tests) == [-2, -3]
+
+
 def test_sets_that_are_left_out_are_reported_as_not_run(tmp_path, capsys):
     uci.main(["--quick", "--output", str(tmp_path), "--sets", "wine"])
     printed = capsys.readouterr()
-    assert printed.err.count("Running") == printed.err.count("Running wine") == 4
+    assert printed.err.count("Running") == printed.err.count("Running wine") == 3
     assert "| yacht | not run | not run | not run |" in printed.out
 
 
