@@ -73,10 +73,9 @@ def run(name: str, options: argparse.Namespace) -> Path:
     text = printed_by(job, output)
     seconds = time.perf_counter() - start
     notes = [
-        f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min",
+        "resumed" if resumed else f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min",
         f"{CORES} cores" if cores(job) > 1 else "one thread",
         processor(),
-        *["resumed"] * resumed,
         *["on a busy machine"] * (not idle),
     ]
     return write_block(name, f"{text.strip()}\n\n*`python -m benchmarks {name}`: {', '.join(notes)}.*", docs)

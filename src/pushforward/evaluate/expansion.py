@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pushforward.arrays import Floats
-from pushforward.evaluate.kink_variance import Terms, nonlinear_variance
+from pushforward.evaluate.kink_variance import Kinks, nonlinear_variance
 from pushforward.graph.rules import SMOOTH
 from pushforward.graph.stages import (
     END,
@@ -250,7 +250,7 @@ def _rest_variance(stages: Stages, tangents: Singles, units: Singles, gains: Sin
     weights = gains[:, unit] * ((1 - stages.leak[unit]) * spreads[unit] * (1 - 2 * side))
     bends = (gains * units[BEND, :hidden] * spreads**2)[:, smooth]
     return nonlinear_variance(
-        Terms(directions[unit], weights, ends[side, unit]), Terms(directions[smooth], bends)
+        Kinks(directions[unit], weights, ends[side, unit]), Kinks(directions[smooth], bends)
     )
 
 

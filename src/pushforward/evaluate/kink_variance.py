@@ -18,7 +18,7 @@ _PAIR_OPERATIONS, _LAW_OPERATIONS = 6000, 1e7
 _MOST_RAMPS = 1024
 
 
-class Terms(NamedTuple):
+class Kinks(NamedTuple):
     """Functions of the standard normals `directions @ z`, where `directions` [n, rank] has rows of length 1.
 
     Attributes:
@@ -35,7 +35,7 @@ def variance_operations(ramps: int) -> float:
     return _LAW_OPERATIONS + _PAIR_OPERATIONS * ramps**2 / 2 if 0 < ramps <= _MOST_RAMPS else math.inf
 
 
-def nonlinear_variance(ramps: Terms, parabolas: Terms) -> Floats:
+def nonlinear_variance(ramps: Kinks, parabolas: Kinks) -> Floats:
     """The variance [outputs] of the weighted sum of relu(x - end) and x^2, less that of its regression on z."""
     assert ramps.ends is not None
     first, second = np.triu_indices(len(ramps.ends))

@@ -228,9 +228,10 @@ class _Stream:
             return linear_part(node.op, *probes), apply(node.op, *means) if fitting else None
         rule = self._rules[position]
         rule, batches = self._rules[position], self._batches
-        for pairs in zip(*map(batches.pairs, probes), strict=True):
-            rule.total = rule.total + rule.statistic(*zip(*pairs, strict=True))
-        mean = rule.fit(rule.total / self._rank, *means) if fitting else None
+        pairs = zip(*map(batches.pairs, probes), strict=True)
+        first, *others = (rule.statistic(*zip(*pair, strict=True)) for pair in pairs)
+        rule.total = total = sum(others, first + rule.total)
+        mean = rule.fit(total / self._rank, *means) if fitting else None
         carried, shares = rule.carry(*probes), []
         for number, noise in enumerate(self._noises(position, probes)):
             if number == 0:
