@@ -11,7 +11,7 @@ from pushforward.graph import ops
 from pushforward.methods import PTPE, Hermite
 from pushforward.methods.moments import input_probes, low_rank
 from tests.moments import graphs
-from tests.networks import RELU, GraphBuilder, chain
+from tests.networks import RELU, GraphBuilder, chain, dense
 
 
 def gap(found, expected):
@@ -69,20 +69,27 @@ def test_enough_probes_are_exact_for_one_layer_of_order_one(form):
 
 @pytest.mark.parametrize("shape", [(), (7,), (3, 5), (6, 2), (3, 4, 9), (2, 1, 3, 2)], ids=str)
 def test_every_input_has_a_column_of_its_own(shape):
-    numbers = input_probes._interleaved_indices(shape)
+    numbers = input_probes._column_numbers(shape, np.random.default_rng(0))
     assert len(set(numbers)) == len(numbers) == np.prod(shape)
 
 
-def test_far_fewer_probes_than_pixels_are_exact_for_a_local_network():
+def test_an_image_needs_far_fewer_probes_than_with_shuffled_columns(monkeypatch):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Conv2d(3, 2, 3), nn.ReLU(), nn.AvgPool2d(5), nn.Flatten()).double()
-    # The first 128 probes already tell apart the 27 pixels that a unit sees.
-    mean = torch.randn(1, 3, 17, 17, dtype=torch.float64)
-    found, expected = (
-        pf.propagate_moments(model, mean, torch.ones_like(mean), PTPE(1, form, max_rank=512, rank_tol=1e-6))
-        for form in ("low_rank", "full")
-    )
-    torch.testing.assert_close(found, expected, atol=1e-6, rtol=0)
+    net, law = pf.load(model, input_shape=(3, 17, 17)), pf.Normal(np.zeros((3, 17, 17)), std=1)
+    full, method = pf.propagate(net, law, PTPE(1)), PTPE(1, "low_rank", max_rank=512, rank_tol=1)
+    ordered = gap(pf.propagate(net, law, method), full)
+    monkeypatch.setattr(input_probes, "_column_numbers", lambda shape, rng: rng.permutation(np.prod(shape)))
+    assert ordered < gap(pf.propagate(net, law, method), full) / 2
+
+
+@pytest.mark.parametrize("shape", [(1024,), (1, 32, 32)], ids=str)
+def test_inputs_a_power_of_two_apart_are_not_taken_for_one(shape):
+    pairs = np.eye(1024)[1:7] - np.eye(1024)[[513, 514, 515, 260, 21, 534]]
+    b = GraphBuilder(shape)
+    net = b.finish(b.add(RELU, b.add(dense(pairs), b.add(ops.Reshape((1024,)), 0))))
+    y = pf.propagate(net, pf.Normal(np.zeros(shape), std=1), PTPE(1, "low_rank"))
+    np.testing.assert_allclose(y.mean(), np.pi**-0.5, rtol=0.02)
 
 
 def test_gradients_are_near_those_of_the_full_covariance():
