@@ -249,6 +249,14 @@ def test_clusters_stay_apart():
     assert np.mean(abs(draws - 12) < 4) > 0.99
 
 
+@pytest.mark.parametrize(("rows", "share", "seed"), [(1000, 0.05, 11), (1000, 0.05, 3), (100, 0.2, 1)])
+def test_a_small_cluster_stays_apart(rows, share, seed):
+    rng = np.random.default_rng(seed)
+    train = rng.normal(size=(rows, 2)) + 8 * (rng.random(rows) < share)[:, None]
+    draws = fit_blanks(train, "ab").law(np.array([NAN, 8])).sample(3000)[:, 0]
+    assert np.mean(abs(draws - 8) < 4) > 0.95
+
+
 def test_a_uniform_column_is_not_taken_for_clusters():
     even = (np.arange(300) + 0.5) / 150 - 1
     train = np.column_stack([scores(300)[:, 0], np.random.default_rng(1).permutation(even)])

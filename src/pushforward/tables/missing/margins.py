@@ -127,7 +127,7 @@ class Margin:
         piece = np.searchsorted(heights[1:-1], support.values)
         slopes = np.diff(heights) / np.diff(scores)
         own, counts = np.unique(piece[~support.is_spike]), np.diff(ndtr(scores)) * support.counts.sum()
-        if _has_valley(slopes[own], counts[own], np.diff(heights)[own]):
+        if _has_valley(slopes[own], counts[own], np.diff(heights)[own], _has_empty_stretch(support)):
             # A mixture keeps clusters apart, and normal scores would join them.
             return 0.0
         slopes = slopes[piece]
@@ -205,19 +205,27 @@ def _kept_to(support: Support, base: Curve, starts: Floats, stops: Floats) -> Cu
     return replace(curve, whole=support.whole and not support.is_spike.all())
 
 
-def _has_valley(slopes: Floats, counts: Floats, widths: Floats) -> bool:
+def _has_valley(slopes: Floats, counts: Floats, widths: Floats, empty_stretch: bool) -> bool:
     """Whether a piece of a curve is much steeper than some on both sides, its rough ends apart.
 
-    A uniform's is too, so the piece's rows must also lie further apart than theirs, beyond chance.
+    A uniform's is too, so the piece's rows must also lie further apart than theirs, beyond chance. A small
+    cluster has too few rows to show that, but an `empty_stretch` before it will do.
     """
 
     def above_both_sides(own: Floats, others: Floats) -> np.ndarray:
         return own > np.maximum(np.minimum.accumulate(others), np.minimum.accumulate(others[::-1])[::-1])
 
     slopes, gaps, chance = slopes[2:-2], (widths / counts)[2:-2], np.exp(2 / np.sqrt(counts[2:-2]))
-    return bool(
-        (above_both_sides(slopes, _VALLEY * slopes) & above_both_sides(gaps / chance, gaps * chance)).any()
-    )
+    sparse = above_both_sides(gaps / chance, gaps * chance) | empty_stretch
+    return bool((above_both_sides(slopes, _VALLEY * slopes) & sparse).any())
+
+
+def _has_empty_stretch(support: Support) -> bool:
+    """Whether a gap between values is too wide for chance, beside the mean gap on either side of it."""
+    values, gaps, below = support.values, np.diff(support.values), np.cumsum(support.counts)
+    left, right = (values[1:] - values[0]) / below[:-1], (values[-1] - values[:-1]) / (below[-1] - below[:-1])
+    # Rounded values all lie a step apart. The widest of n exponential gaps is about log n times their mean.
+    return bool((gaps - np.median(gaps) > (math.log(below[-1]) + 2) * np.maximum(left, right)).any())
 
 
 def _spikes(counts: np.ndarray) -> np.ndarray:
