@@ -223,6 +223,17 @@ def test_a_single_argument_is_not_given_other_labelled_inputs():
         pf.propagate_batch(lambda load: 2 * load, BEAMS, 0.1)
 
 
+@pytest.mark.parametrize("reordering", [lambda x: np.sort(x), lambda x: np.flip(x, -1)], ids=["sort", "flip"])
+def test_a_function_that_reorders_a_row_is_not_taken_for_one_of_a_column(reordering):
+    with pytest.raises(ModelError, match="or the whole row"):
+        pf.propagate_table(reordering, pd.DataFrame({"x": [11.0], "y": [5.0], "z": [9.0]}), std={"x": 0.1})
+
+
+def test_a_function_of_one_column_may_have_several_outputs():
+    out = pf.propagate_table(lambda load: (load, 2 * load), BEAMS)
+    assert out.filter(like="mean").to_numpy().tolist() == [[10, 20], [20, 40]]
+
+
 def test_a_function_of_a_row_may_share_its_argument_with_a_column():
     points = pd.DataFrame({"x": [3.0], "y": [4.0]})
     assert pf.propagate_table(lambda x: np.linalg.norm(x, axis=1), points)["mean"].tolist() == [5]

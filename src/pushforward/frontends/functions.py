@@ -93,14 +93,20 @@ def _takes_its_column(
             return True
         # One that treats each entry of a row alone was written for a number.
         with suppress(ModelError):
-            whole, each = (np.sort(y, axis=None) for y in (of_row(rows), of_column(rows.reshape(-1, 1))))
-            if whole.shape == each.shape and np.allclose(whole, each, atol=0, equal_nan=True):
+            whole, each = of_row(rows), of_column(rows.reshape(-1, 1))
+            if whole.size == each.size and _same_entries(whole, each.reshape(*rows.shape, -1)):
                 return True
     raise UnclearArgumentError(
         f"The argument {argument!r} of {name} may be the input of that name or the whole row, and the results "
         f"differ. Pass pushforward.load(function) for the former, and pushforward.load(function, "
         f"input_shape={rows[0].size}) for the latter."
     )
+
+
+def _same_entries(whole: np.ndarray, each: np.ndarray) -> bool:
+    """Whether the rows' results are those of their entries [rows, ..., outputs] in order, however joined."""
+    layouts = (np.moveaxis(each, -1, axis) for axis in range(each.ndim))
+    return any(np.allclose(whole.ravel(), other.ravel(), atol=0, equal_nan=True) for other in layouts)
 
 
 def _tried(
