@@ -1,5 +1,6 @@
 """A module that is trained through its moments."""
 
+import copy
 import warnings
 
 import pytest
@@ -28,16 +29,22 @@ def test_a_step_on_the_weights_of_norms_is_followed_without_reading_the_module_a
     torch.testing.assert_close(pf.propagate_moments(net, MEAN, 0 * MEAN)[0], model(MEAN))
 
 
-@pytest.mark.parametrize("layer", [nn.BatchNorm1d(4), nn.Dropout(0.5)], ids=["BatchNorm1d", "Dropout"])
+class Dropping(nn.Module):
+    def forward(self, x):
+        return nn.functional.dropout(x, 0.01, self.training)
+
+
+@pytest.mark.parametrize("layer", [nn.BatchNorm1d(4), Dropping()], ids=["batch norm", "dropout"])
 def test_training_mode_is_not_ignored_in_silence(layer):
     model = around(layer).train()
-    net = pf.load(model, input_shape=(4,))
-    with pytest.warns(TrainingModeWarning, match=f"{type(layer).__name__} '1' is .*model.eval"):
+    net, state = pf.load(model, input_shape=(4,)), copy.deepcopy(model.state_dict())
+    with pytest.warns(TrainingModeWarning, match=r"training mode.*model.eval"):
         mean, _ = pf.propagate_moments(net, MEAN, 0 * MEAN)
+    torch.testing.assert_close(model.state_dict(), state, atol=0, rtol=0)
     with warnings.catch_warnings(action="error"):
         with torch.no_grad():
             pf.propagate_moments(net, MEAN, 0 * MEAN)
-        model.eval()
+        layer.eval()
         pf.propagate_moments(net, MEAN, 0 * MEAN)
     torch.testing.assert_close(mean, model(MEAN))
 

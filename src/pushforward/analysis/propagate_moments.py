@@ -32,7 +32,7 @@ def propagate_moments(
 
     The work is done in the dtype and on the device of `mean`. Gradients flow to `mean`, to `cov` and to the
     parameters of a torch module, and are finite at zero variance. Autocast does not apply. A module acts as in
-    evaluation mode, and one that is being trained with batch norm or dropout in training mode gets a warning.
+    evaluation mode, and one that is being trained in a mode that differs from that gets a warning.
 
     Args:
         net: A `Network`, or anything that `load` takes. Load it once if you call this in a loop.
@@ -97,10 +97,9 @@ def _with_own_uncertainty(method: DifferentiableMethod, net: Network, x: Gaussia
 
 def _warn_of_training_mode(origin: Origin) -> None:
     source = origin.imported.changeable
-    if torch.is_grad_enabled() and source is not None and (layers := source.training_layers()):
-        named = layers[0] + (f" and {len(layers) - 1} more layers are" if layers[1:] else " is")
+    if torch.is_grad_enabled() and source is not None and source.trains_differently(origin.imported.trial):
         warnings.warn(
-            f"{named} in training mode, but moments follow evaluation mode: a batch norm keeps its running "
+            "The module is in training mode, but moments follow evaluation mode: a batch norm keeps its running "
             "statistics, and dropout is off. If that is what you want, call model.eval(). Otherwise, refresh the "
             "statistics with torch.optim.swa_utils.update_bn, and load the model with random=True for dropout.",
             TrainingModeWarning,

@@ -33,8 +33,8 @@ class Changeable(Protocol):
     def was_adjusted(self) -> bool:
         """Whether any plain setting has changed since this was last asked."""
 
-    def training_layers(self) -> list[str]:
-        """The layers that are set to act otherwise than in the graph, since the source is being trained."""
+    def trains_differently(self, trial: Trial) -> bool:
+        """Whether the source is being trained in a mode in which it does not act as the graph does."""
 
     def read_again(self) -> "Imported": ...
 

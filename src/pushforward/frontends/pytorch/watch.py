@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from pushforward.arrays import Floats
 from pushforward.frontends.origin import Gradients, Imported
-from pushforward.frontends.pytorch.running import ModuleRunner
+from pushforward.frontends.pytorch.randomness import seeded
+from pushforward.frontends.pytorch.running import ModuleRunner, as_input, evaluating, restored
 from pushforward.frontends.runtime import Trial
-from pushforward.frontends.tracing.constants import Live, with_detached
+from pushforward.frontends.tracing.constants import Live, found_in, with_detached
 from pushforward.graph import ops
 from pushforward.graph.network import Network
 
@@ -31,6 +32,7 @@ class Watch:
     ) -> None:
         self._module, self._copied, self.read_again = module, copied, read_again
         self._parts, self._settings = _parts(module), _settings(module)
+        self._differs: dict[tuple[bool, ...], bool] = {}
         self._gradients: dict[tuple[bool, ...], Gradients] = {}
 
     def was_rebuilt(self) -> bool:
@@ -43,14 +45,15 @@ class Watch:
         before, self._settings = self._settings, _settings(self._module)
         return before != self._settings
 
-    def training_layers(self) -> list[str]:
-        if not any(isinstance(part, nn.Parameter) and part.requires_grad for part in self._parts):
-            return []
-        return [
-            f"{type(layer).__name__} {name!r}"
-            for name, layer in self._module.named_modules()
-            if getattr(layer, "training", False) and _depends_on_mode(layer)
-        ]
+    def trains_differently(self, trial: Trial) -> bool:
+        modes = tuple(getattr(layer, "training", False) for layer in self._module.modules())
+        if not any(modes) or not any(isinstance(p, nn.Parameter) and p.requires_grad for p in self._parts):
+            return False
+        if modes not in self._differs:
+            self._differs[modes] = _mode_matters(
+                self._module, torch.tensor(trial.x if trial.takes_batches() else trial.x[:1])
+            )
+        return self._differs[modes]
 
     def forward(self, x: Tensor) -> Tensor:
         return ModuleRunner(self._module).forward(x)
@@ -80,10 +83,24 @@ class Watch:
         return Gradients(_detached(net, stopped) if stopped else net, theirs[0] is not None, agree)
 
 
-def _depends_on_mode(layer: nn.Module) -> bool:
-    """Whether it keeps running statistics or drops units. Recurrent and attention layers have a rate of their own."""
-    rate = getattr(layer, "p" if "Dropout" in type(layer).__name__ else "dropout", 0)
-    return bool(getattr(layer, "track_running_stats", False)) or (isinstance(rate, float) and rate > 0)
+@torch.no_grad()
+def _mode_matters(module: nn.Module, rows: Tensor) -> bool:
+    """Whether a call leaves other outputs, buffers or random state than it would in evaluation mode."""
+
+    def traces() -> list[Tensor]:
+        with restored(module), seeded(module, 0):
+            y = module(as_input(rows, module))
+            return [*found_in(y, Tensor), *map(torch.clone, module.buffers()), torch.get_rng_state()]
+
+    try:
+        with evaluating(module):
+            expected = traces()
+        pairs = zip(traces(), expected, strict=True)
+        # Attention takes another route in evaluation mode, which rounds differently.
+        return not all(torch.allclose(a.double(), b.double(), 1e-3, 1e-5, equal_nan=True) for a, b in pairs)
+    except (RuntimeError, ValueError, TypeError):
+        # It takes no such batch, or needs labels to train.
+        return True
 
 
 def _gradients(
