@@ -48,5 +48,5 @@ JOBS = {
     "uci": Job("uci --output {output}", 20, by_name=True),
     "wine": Job("wine --output {output}", 2, by_name=True),
     "mnist": Job("mnist --output {output}", 8, by_name=True),
-    "vae": Job("vae --output {output}", 180, by_name=True),
+    "vae": Job("vae --output {output}", 90, by_name=True),
 }

@@ -1,10 +1,11 @@
 """The VAE's three objectives on MNIST, compared at equal epochs and at equal CPU time by one sampled ELBO.
 
-    python -m benchmarks.vae [--epochs 40] [--latent 2 5 10 20] [--models ordinary at_mean expected]
+    python -m benchmarks.vae [--epochs 40] [--latent 2 10 20] [--expected 2]
 
-Each model is scored as it trains, so one run gives both comparisons. Finished models are kept, and all are reported.
+Each model is scored as it trains, so one run gives both comparisons. Finished models are kept.
 """
 
+import itertools
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -17,7 +18,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from benchmarks.checkpoints import Record, command_line, read_images, record_path, resume, use_one_thread
+from benchmarks.checkpoints import Record, command_line, read_images, resume, use_one_thread
 from benchmarks.harness import print_table
 from pushforward.graph import ops
 from pushforward.methods.moments.activations import activation_mean
@@ -126,10 +127,9 @@ def row(latent: int, name: str, record: Record, at: int, note: str = "") -> list
 def rows(latent: int, records: dict[str, Record]) -> list[list[str]]:
     """Each model at its end, and the ordinary one also at their epochs and within the paper's model's time."""
     found = [row(latent, name, r, len(r["epoch"]) - 1) for name, r in records.items() if name != "ordinary"]
-    if "ordinary" in records and "at_mean" in records:
-        for score, note in (("epoch", ", equal epochs"), ("seconds", ", equal time")):
-            within = np.searchsorted(records["ordinary"][score], records["at_mean"][score][-1], "right")
-            found.append(row(latent, "ordinary", records["ordinary"], max(int(within) - 1, 0), note))
+    for score, note in (("epoch", ", equal epochs"), ("seconds", ", equal time")):
+        within = np.searchsorted(records["ordinary"][score], records["at_mean"][score][-1], "right")
+        found.append(row(latent, "ordinary", records["ordinary"], max(int(within) - 1, 0), note))
     return found
 
 
@@ -139,9 +139,9 @@ def plot(results: dict[int, dict[str, Record]], path: Path) -> None:
     for axes, (latent, records) in zip(panels, results.items(), strict=True):
         for name, record in records.items():
             colour = f"C{list(MODELS).index(name)}"
-            axes.plot(record["seconds"], record["error"], colour, label=MODELS[name].label)
+            axes.plot(record["seconds"], -record["elbo"], colour, label=MODELS[name].label)
         axes.set(title=f"Latent size {latent}", xlabel="CPU seconds")
-    panels[0].set(ylabel="Reconstruction error")
+    panels[0].set(ylabel="Negative ELBO (nats)")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     figure.savefig(path, dpi=90)
 
@@ -149,29 +149,32 @@ def plot(results: dict[int, dict[str, Record]], path: Path) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = command_line(__doc__)
     parser.add_argument("--epochs", type=int, default=40, help="the ordinary VAE gets five times as many")
+    parser.add_argument("--latent", nargs="+", type=int, default=[2, 10, 20], help="the latent sizes")
     parser.add_argument(
-        "--latent", nargs="*", type=int, default=[2, 5, 10, 20], help="train only these sizes"
+        "--expected",
+        nargs="*",
+        type=int,
+        default=[2],
+        help="those at which the slow Expected model trains too",
     )
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS, help="train only these models")
     options = parser.parse_args(arguments)
     folder = options.output / ("vae-quick" if options.quick else "vae")
     short = Training(8, 2, 1) if options.quick else Training(500, options.epochs)
     images, test = (read_images("mnist", part, options.quick)[0] for part in ("train", "test"))
     results: dict[int, dict[str, Record]] = {}
-    for latent in sorted({*options.latent, *PUBLISHED["ordinary"]}):
-        for name, kind in MODELS.items():
+    for latent, (name, kind) in itertools.product(options.latent, MODELS.items()):
+        if name != "expected" or latent in options.expected:
             training = short._replace(epochs=short.epochs * ORDINARY_EPOCHS) if name == "ordinary" else short
-            key = (folder, f"{name}-{latent}", (kind[1:], training))
-            if (latent in options.latent and name in options.models) or record_path(*key).exists():
-                job = partial(run, images, test, latent, kind, training)
-                results.setdefault(latent, {})[name] = resume(*key, job)
+            job = partial(run, images, test, latent, kind, training)
+            results.setdefault(latent, {})[name] = resume(
+                folder, f"{name}-{latent}", (kind[1:], training), job
+            )
     header = ["Latent size", "Model", "Epochs", "CPU seconds", "Sampled ELBO"]
     print_table(
         [*header, "Own objective (last gain)", "Error", "The paper's error (published)"],
         (cells for latent, records in results.items() for cells in rows(latent, records)),
     )
-    if results:
-        plot(results, folder / "vae.png")
+    plot(results, folder / "vae.png")
 
 
 if __name__ == "__main__":
