@@ -105,7 +105,7 @@ def main() -> None:
     with warnings.catch_warnings(action="ignore", category=pf.ConvergenceWarning):
         y, seconds = best_time(lambda: pf.propagate(net, law, low_rank), repeats=1)
     cost = f"{short(seconds / one_pass)} passes and {peak_gib():.1f} GiB"
-    print(f"- Low-rank `ptpe` takes {cost}. {y.info.shortfall}".strip())
+    print(f"- Low-rank `ptpe` takes {cost}" + (f"; {y.info.shortfall}" if y.info.shortfall else "."))
 
     y, seconds = best_time(lambda: pf.propagate(net, law, tol=0.05), repeats=1)
     reference = np.concatenate([session.run(None, {"x": batch})[0] for batch in batches])

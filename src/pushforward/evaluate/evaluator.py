@@ -98,8 +98,13 @@ class Evaluator:
         return y.reshape(len(y), count, -1)[..., :n]
 
     @property
+    def expands(self) -> bool:
+        """Whether single precision goes through an expansion, and not through the network as it is."""
+        return self._compiled is not None
+
+    @property
     def compiled(self) -> bool:
-        return self._compiled is not None and bool(self.single.all())
+        return self.expands and bool(self.single.all())
 
     @property
     def operations(self) -> float:

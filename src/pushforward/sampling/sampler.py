@@ -155,7 +155,8 @@ class Sampler:
         """Whether an output has one value four times, which chance seldom causes. Tangents smear such a value."""
         outputs = self.evaluator.body_outputs
         ordered = np.sort(y[:outputs].reshape(outputs, -1)[:, :_CHECKED_POINTS])
-        smear = self.evaluator.round_off.max() * ordered.std(axis=1)[:, None] if self.design.depth else 0
+        by_tangents = self.design.depth and self.evaluator.expands
+        smear = self.evaluator.round_off.max() * ordered.std(axis=1)[:, None] if by_tangents else 0
         return bool((ordered[:, 3:] - ordered[:, :-3] <= smear).any())
 
     @np.errstate(over="ignore")
