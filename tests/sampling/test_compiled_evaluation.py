@@ -158,8 +158,9 @@ def test_rotation_is_orthogonal_and_leads_with_the_eigenvectors():
 
 
 def test_close_values_of_many_outputs_are_not_taken_for_a_point_mass():
-    # So wide a layer is not expanded, and the offset makes round-off a sizeable share of the gaps between values.
+    # So wide a layer is not expanded. The inputs' offset makes round-off as large as many gaps between values.
     rng = np.random.default_rng(0)
-    net = chain(800, ops.Smooth("tanh"), dense(rng.normal(size=(800, 800)) / 28, np.full(800, 150.0)))
-    run = pf.methods.Sobol(1024).start(net, pf.Normal(np.zeros(800), std=0.3), 0.03, 0, "distribution")
+    weight = rng.normal(size=(800, 800)) / 28
+    net = chain(800, RELU, dense(weight, -100 * weight.sum(axis=1)))
+    run = pf.methods.Sobol(256).start(net, pf.Normal(np.full(800, 100), std=0.3), 0.1, 0, "distribution")
     assert run.sampler.evaluator.single.all()
